@@ -1,0 +1,5 @@
+"""paddle2trt converters: ops that create or assign tensors."""
+
+from .registry import family
+
+__all__ = ["family"]

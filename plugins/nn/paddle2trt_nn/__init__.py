@@ -1,0 +1,5 @@
+"""paddle2trt converters: convolution, pooling, normalization, activation and resizing."""
+
+from .registry import family
+
+__all__ = ["family"]

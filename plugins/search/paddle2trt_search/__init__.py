@@ -1,0 +1,5 @@
+"""paddle2trt converters: ops that sort, rank and select."""
+
+from .registry import family
+
+__all__ = ["family"]

@@ -1,0 +1,5 @@
+"""paddle2trt converters: detection and sampling ops."""
+
+from .registry import family
+
+__all__ = ["family"]
