@@ -1,0 +1,40 @@
+"""Runs a described network on NumPy arrays."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from core.errors import Error
+from core.reference.description import DTYPES, Array, Tensor, decode
+from core.reference.schedule import schedule
+from core.reference.steps import fits, widen
+
+
+class Evaluator:
+    """Evaluates what `describe` returned. It keeps no state between runs: threads may share it."""
+
+    def __init__(self, description: bytes) -> None:
+        network = decode(description)
+        self._inputs, self._outputs = network.inputs, network.outputs
+        self._block = schedule(network)
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """Returns a new array per network output. Feeds must have their inputs' exact dtypes."""
+        names = [tensor.name for tensor in self._inputs]
+        if set(feeds) != set(names):
+            raise Error(f"the network's inputs are {names}, but {list(feeds)} were fed.")
+        with np.errstate(all="ignore"):
+            values = self._block.run({t: _admit(t, feeds[t.name]) for t in self._inputs})
+            return {t.name: values[t].astype(DTYPES[t.dtype], order="C") for t in self._outputs}
+
+
+def _admit(tensor: Tensor, feed: Array) -> Array:
+    array = np.asarray(feed)
+    if tensor.dtype not in DTYPES:
+        raise Error(f'input "{tensor.name}": the reference device has no {tensor.dtype} tensors.')
+    if array.dtype != DTYPES[tensor.dtype] or not fits(array.shape, tensor.shape):
+        raise Error(
+            f'input "{tensor.name}": got {array.dtype} {array.shape}, '
+            f"but the network takes {DTYPES[tensor.dtype]} {tensor.shape}."
+        )
+    return widen(array)
