@@ -39,24 +39,25 @@ def _keys(layer: Layer) -> list[str]:
     return [f"{layer.type}.{layer.attrs[member]}", layer.type] if member else [layer.type]
 
 
+def _lookup(layer: Layer, table: Mapping[str, tuple[T, ...]]) -> Iterator[tuple[int, Tensor, T]]:
+    """Pairs each input and its slot with its entry in the table."""
+    row = next((table[key] for key in _keys(layer) if key in table), ())
+    return ((slot, t, entry) for slot, entry in enumerate(row) if (t := layer.input(slot)))
+
+
 class _Checker:
     def __init__(self, network: Network, version: Version, rtx: bool) -> None:
         self.regions = Regions(network)
         self._version, self._rtx, self._is_8 = version, rtx, version < (10, 0)
         self._target = "TensorRT-RTX" if rtx else f"TensorRT {version[0]}.{version[1]}"
+        types = rules.INPUT_TYPES_8 if self._is_8 else rules.INPUT_TYPES_RTX if rtx else {}
+        self._input_types = rules.INPUT_TYPES | types
+        self._input_ranks = rules.INPUT_RANKS | (rules.INPUT_RANKS_8 if self._is_8 else {})
 
     def _too_old(self, since: Version | None) -> str | None:
         if since is None or self._version >= since:
             return None
         return f"needs TensorRT {since[0]}.{since[1]}, and the target is {self._target}."
-
-    def _lookup(
-        self, layer: Layer, table: Mapping[str, tuple[T, ...]], table_8: Mapping[str, tuple[T, ...]]
-    ) -> Iterator[tuple[int, Tensor, T]]:
-        """Pairs each input with its entry in the table."""
-        tables = (table_8, table) if self._is_8 else (table,)
-        row = next((t[key] for key in _keys(layer) for t in tables if key in t), ())
-        return ((slot, t, entry) for slot, entry in enumerate(row) if (t := layer.input(slot)))
 
     def missing_type(self, tensor: Tensor) -> str | None:
         reason = self._too_old(rules.SINCE.get(tensor.dtype))
@@ -91,7 +92,7 @@ class _Checker:
             excused = source and source.type == "SHAPE" and (narrows or source is layer)
             if not excused and (reason := self.missing_type(tensor)):
                 yield f'"{tensor.name}" {reason}'
-        for slot, tensor, types in self._lookup(layer, rules.INPUT_TYPES, rules.INPUT_TYPES_8):
+        for slot, tensor, types in _lookup(layer, self._input_types):
             if types and tensor.dtype not in types.split():
                 known = [t for t in types.split() if not self._too_old(rules.SINCE.get(t))]
                 yield (
@@ -110,9 +111,7 @@ class _Checker:
                     f'TensorRT found no shape for "{tensor.name}": the inputs do not fit the '
                     f"layer, or the rank would be above {rules.MAX_RANK}. Its log has the cause."
                 )
-        for slot, tensor, (low, high) in self._lookup(
-            layer, rules.INPUT_RANKS, rules.INPUT_RANKS_8
-        ):
+        for slot, tensor, (low, high) in _lookup(layer, self._input_ranks):
             if tensor.shape is not None and not low <= len(tensor.shape) <= high:
                 allowed = low if low == high else f"{low} to {high}"
                 yield f"input {slot} has rank {len(tensor.shape)}; {self._target} takes {allowed}."
@@ -131,7 +130,7 @@ class _Checker:
         elif layer.type == "TOPK":
             if attrs.get("k", 0) > rules.MAX_K:
                 yield f"K is {attrs['k']}, and may not exceed {rules.MAX_K}."
-            if attrs["axes"].bit_length() <= rank - rules.TOPK_LAST_AXES:
+            if not self._rtx and attrs["axes"].bit_length() <= rank - rules.TOPK_LAST_AXES:
                 yield f"its axis must be one of the last {rules.TOPK_LAST_AXES} of {rank}."
         elif layer.type == "RESIZE":
             free = 2 if attrs["resize_mode"] == "CUBIC" else 3

@@ -62,7 +62,11 @@ def describe(trt: Any, network: Any) -> bytes:
     """
     reader = _Reader(trt)
     inputs = [reader.tensor(network.get_input(i)) for i in range(network.num_inputs)]
-    layers = [reader.layer(network.get_layer(i)) for i in range(network.num_layers)]
+    raw_layers = [network.get_layer(i) for i in range(network.num_layers)]
+    # Shape inference can fail if it is first asked about a loop's back edge, so go in order.
+    results = [[raw.get_output(i) for i in range(raw.num_outputs)] for raw in raw_layers]
+    tensors = [tuple(map(reader.tensor, outputs)) for outputs in results]
+    layers = list(map(reader.layer, raw_layers, tensors))
     outputs = [reader.tensor(network.get_output(i)) for i in range(network.num_outputs)]
     return encode(Network(layers, inputs, outputs))
 
@@ -83,12 +87,11 @@ class _Reader:
             self._tensors[raw] = Tensor(raw.name, raw.dtype.name, shape)
         return self._tensors[raw]
 
-    def layer(self, raw: Any) -> Layer:
+    def layer(self, raw: Any, outputs: tuple[Tensor, ...]) -> Layer:
         # Activation and pooling layers hide the layer type behind a `type` of their own.
         kind = self._trt.ILayer.type.__get__(raw).name
         slots = [raw.get_input(i) for i in range(raw.num_inputs)]
         inputs = tuple(None if tensor is None else self.tensor(tensor) for tensor in slots)
-        outputs = tuple(self.tensor(raw.get_output(i)) for i in range(raw.num_outputs))
         try:
             attrs = self._attributes(raw, kind, inputs)
         except Error as cause:

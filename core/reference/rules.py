@@ -76,6 +76,12 @@ INPUT_TYPES_8: dict[str, tuple[str, ...]] = {
     "TOPK": (FLOATS, INDICES),
 }
 
+# Wider entries, which TensorRT-RTX builds although its documentation does not list them.
+INPUT_TYPES_RTX: dict[str, tuple[str, ...]] = {
+    "ELEMENTWISE.EQUAL": (),
+    "ELEMENTWISE.POW": (NUMBERS, NUMBERS),
+}
+
 # The lowest and highest rank of each input slot.
 _ANY, _SCALAR, _VECTOR = (0, MAX_RANK), (0, 0), (1, 1)
 INPUT_RANKS: dict[str, tuple[tuple[int, int], ...]] = {
@@ -93,7 +99,6 @@ INPUT_RANKS: dict[str, tuple[tuple[int, int], ...]] = {
     "RESIZE": ((1, MAX_RANK), _VECTOR),
     "RESIZE.CUBIC": ((2, MAX_RANK), _VECTOR),
     "REVERSE_SEQUENCE": ((2, MAX_RANK), _VECTOR),
-    "SCALE": ((4, MAX_RANK),),
     "SHUFFLE": (_ANY, _VECTOR),
     "SLICE": (_ANY, _VECTOR, _VECTOR, _VECTOR),
     "TOPK": ((1, MAX_RANK), _SCALAR),
@@ -101,6 +106,7 @@ INPUT_RANKS: dict[str, tuple[tuple[int, int], ...]] = {
 }
 INPUT_RANKS_8: dict[str, tuple[tuple[int, int], ...]] = {
     "GRID_SAMPLE": ((4, 4), (4, 4)),
+    "SCALE": ((4, MAX_RANK),),
     "TOPK": ((2, MAX_RANK), _SCALAR),
 }
 
@@ -113,7 +119,7 @@ WINDOWS = {
 }
 
 MAX_K = 3840
-TOPK_LAST_AXES = 4
+TOPK_LAST_AXES = 4  # TensorRT-RTX takes any axis.
 MAX_NMS_BOXES = 5000
 
 # The input slots whose values decide a shape, which makes them and their sources shape tensors.
