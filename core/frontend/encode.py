@@ -1,0 +1,108 @@
+"""Writing part of a Graph back as a PIR program, for Paddle to run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import count
+
+from ..graph import Array, Block, Op, Operand, Value
+from . import bridge
+from .bridge import Json
+from .decode import FETCH, INPUTS, PARAMETER
+from .types import write_type
+
+
+def input_name(index: int) -> str:
+    return f"input_{index}"
+
+
+def encode(
+    ops: Sequence[Op], inputs: Sequence[Value], outputs: Sequence[Value]
+) -> tuple[Json, dict[str, Array]]:
+    """Return a program that computes `outputs` from `inputs`, and its parameters by name."""
+    encoder = _Encoder()
+    body = [
+        _op(INPUTS[1], [], [encoder.define(value)], _port(input_name(index), index))
+        for index, value in enumerate(inputs)
+    ]
+    body += encoder.ops(ops)
+    for index, value in enumerate(outputs):
+        result = {"%": next(encoder.numbers), "TT": write_type(value)}
+        fetch = _op(FETCH, [encoder.use(value, body)], [result], _port(f"output_{index}", index))
+        body.append(fetch | {"OA": [_flag("persistable", True), _flag("stop_gradient", True)]})
+    return bridge.document(encoder.parameters + body), encoder.weights
+
+
+def _flag(name: str, value: bool) -> Json:
+    return {"N": name, "AT": {"#": "0.a_array", "D": [{"#": "0.a_bool", "D": value}]}}
+
+
+def _port(name: str, column: int) -> list[Json]:
+    return [
+        {"N": "name", "AT": {"#": "0.a_str", "D": name}},
+        {"N": "col", "AT": {"#": "0.a_i32", "D": column}},
+    ]
+
+
+def _op(name: str, operands: list[Json], results: list[Json], attrs: Sequence[Json] = ()) -> Json:
+    return {"#": bridge.op_code(name), "A": list(attrs), "I": operands, "O": results, "OA": []}
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.numbers = count(1)
+        self.regions = count(1)
+        self.known: dict[Value, int] = {}
+        self.parameters: list[Json] = []
+        self.weights: dict[str, Array] = {}
+
+    def define(self, operand: Operand) -> Json:
+        number = next(self.numbers)
+        if isinstance(operand, Value):
+            self.known[operand] = number
+        return {"%": number, "TT": write_type(operand)}
+
+    def use(self, operand: Operand, body: list[Json]) -> Json:
+        if operand is None:
+            return {"%": 0}
+        if isinstance(operand, tuple):
+            items = [self.use(value, body) for value in operand]
+            body.append(_op("builtin.combine", items, [packed := self.define(operand)]))
+            return {"%": packed["%"]}
+        if operand not in self.known:
+            assert operand.constant is not None
+            name = f"constant_{len(self.weights)}"
+            self.weights[name] = operand.constant
+            result = self.define(operand)
+            result["TT"] = write_type(Value(operand.constant.dtype, operand.constant.shape))
+            self.parameters.append(
+                {"#": PARAMETER, "A": [0, 1, 1, name], "DA": [], "O": result}
+                | {"OA": [1, 1, 0], "QA": []}  # persistable, no gradient, not trainable
+            )
+        return {"%": self.known[operand]}
+
+    def ops(self, ops: Sequence[Op]) -> list[Json]:
+        body: list[Json] = []
+        for op in ops:
+            operands = [self.use(operand, body) for operand in op.operands]
+            results = [self.define(result) for result in op.results]
+            body.append(_op(op.name, operands, results, op._paddle_attrs))
+            if op.blocks:
+                body[-1]["regions"] = [self.region(block) for block in op.blocks]
+            for result, saved in zip(op.results, results, strict=True):
+                if isinstance(result, tuple):
+                    items = [self.define(value) for value in result]
+                    body.append(_op("builtin.split", [{"%": saved["%"]}], items))
+        return body
+
+    def region(self, block: Block) -> Json:
+        index, args = next(self.regions), []
+        for value in block.args:
+            self.known[value] = -next(self.numbers)
+            args.append({"#": self.known[value], "TT": write_type(value)})
+        body = self.ops(block.ops)
+        body.append(_op("cf.yield", [self.use(value, body) for value in block.outputs], []))
+        return {
+            "#": f"region_{index}",
+            "blocks": [{"#": f"block_{index}", "args": args, "ops": body}],
+        }

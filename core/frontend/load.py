@@ -1,0 +1,149 @@
+"""Turning whatever the user has (a Program, a Layer or a saved model) into a Graph."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import Error
+from ..graph import Array, Graph
+from . import bridge, decode, files
+from .bridge import Json
+from .execute import to_numpy
+
+
+def load(
+    model: Any,
+    outputs: Sequence[Any] | None = None,
+    input_spec: Sequence[Any] | None = None,
+    scope: Any = None,
+) -> tuple[Graph, Path | None]:
+    """Return the model's graph, and the PaddleX inference.yml that came with it, if any."""
+    if isinstance(model, str | os.PathLike):
+        _only_for("a saved model", outputs=outputs, input_spec=input_spec, scope=scope)
+        found = files.locate(Path(model).expanduser())
+        return _from_files(found), found.config
+    paddle = bridge.paddle()
+    if isinstance(model, paddle.pir.Program):
+        _only_for("a Program", input_spec=input_spec)
+        return _from_program(model, outputs, scope or paddle.static.global_scope()), None
+    if isinstance(model, paddle.nn.Layer):
+        _only_for("a Layer", outputs=outputs, scope=scope)
+        return _from_layer(model, input_spec), None
+    raise Error(
+        f"cannot compile a {type(model).__name__}. "
+        "Give a PIR Program, a paddle.nn.Layer, or the path of a saved model."
+    )
+
+
+def _only_for(kind: str, **unused: Any) -> None:
+    for name, value in unused.items():
+        if value is not None:
+            raise Error(f"{name}= does not apply to {kind}. Leave it out.")
+
+
+def _from_program(program: Any, outputs: Any, scope: Any) -> Graph:
+    def weight(name: str) -> Array | None:
+        variable = scope.find_var(name)
+        ready = variable is not None and variable.get_tensor()._is_initialized()
+        return to_numpy(variable.get_tensor()) if ready else None
+
+    positions = None
+    if outputs is not None:
+        value_type = bridge.paddle().pir.Value
+        index = {op.id(): i for i, op in enumerate(program.global_block().ops)}
+        positions = []
+        for value in outputs if isinstance(outputs, list | tuple) else [outputs]:
+            if not isinstance(value, value_type) or value.get_defining_op().id() not in index:
+                raise Error("outputs=[...] takes values of the program's top block, and no others")
+            positions.append((index[value.get_defining_op().id()], value.index()))
+    try:
+        document = bridge.to_json(program)
+    except Exception as error:
+        raise Error(f"Paddle cannot export this program: {bridge.summary(error)}") from error
+    decode.check(document)
+    return decode.decode(document, weight, positions)
+
+
+def _from_layer(layer: Any, input_spec: Sequence[Any] | None) -> Graph:
+    paddle = bridge.paddle()
+    modes = [(part, part.training) for part in layer.sublayers(include_self=True)]
+    dynamic = contextlib.nullcontext() if paddle.in_dynamic_mode() else paddle.base.dygraph.guard()
+    with tempfile.TemporaryDirectory() as folder, dynamic:
+        try:
+            for part, _ in modes:
+                part.training = False
+            paddle.jit.save(layer, f"{folder}/model", input_spec=input_spec)
+            found = files.locate(Path(folder))
+        except Exception as error:
+            hint = "" if input_spec else "\nGive input_spec=[paddle.static.InputSpec(...), ...]."
+            raise Error(f"Paddle cannot trace the layer: {bridge.summary(error)}{hint}") from error
+        finally:
+            for part, training in modes:
+                part.training = training
+        return _from_files(found)
+
+
+def _from_files(found: files.ModelFiles) -> Graph:
+    data = files.read(found.graph)
+    try:
+        document, names = _read_json(data) if found.graph.suffix == ".json" else _read_legacy(data)
+        return decode.decode(document, files.read_weights(found.weights, names).get)
+    except Error as error:
+        named = str(found.weights) in str(error)
+        raise Error(str(error) if named else f"{found.graph}: {error}") from error
+    except RecursionError as error:
+        raise Error(f"{found.graph} nests deeper than the limit of {decode.MAX_NESTING}") from error
+    except Exception as error:
+        raise Error(
+            f"{found.graph} is truncated, damaged or not a Paddle model "
+            f"({type(error).__name__}: {bridge.summary(error)}).\nDownload or export it again."
+        ) from error
+
+
+def _newer() -> Error:
+    return Error(
+        f"the model was saved by a newer Paddle than the installed {bridge.paddle().__version__}.\n"
+        "Upgrade Paddle, or export the model with this version."
+    )
+
+
+def _read_json(data: bytes) -> tuple[Json, list[str]]:
+    document = json.loads(data)
+    version = document["base_code"]["version"]
+    if version > bridge.format_version():
+        raise _newer()
+    decode.check(document)
+    if version < bridge.format_version():  # Paddle upgrades its ops as it reads them
+        document = bridge.to_json(bridge.from_json(document))
+    return document, decode.parameter_names(document)
+
+
+def _read_legacy(data: bytes) -> tuple[Json, list[str]]:
+    paddle = bridge.paddle()
+    proto = paddle.base.proto.framework_pb2
+    saved = proto.ProgramDesc.FromString(data)
+    if not saved.blocks or not saved.blocks[0].ops:
+        raise ValueError("it holds no ops")
+    # Saved as major * 1,000,000 + minor * 1,000 + patch.
+    major, minor = int(paddle.version.major), int(paddle.version.minor)
+    if major and saved.version.version // 1000 > major * 1000 + minor:
+        raise _newer()
+    if sum(len(block.ops) for block in saved.blocks) > decode.MAX_OPS:
+        raise Error(f"the program has more ops than the limit of {decode.MAX_OPS:,}")
+    depths = [0]
+    for block in saved.blocks[1:]:
+        depths.append(depths[block.parent_idx] + 1)
+    if max(depths) > decode.MAX_NESTING:
+        raise RecursionError
+    plumbing = (proto.VarType.FEED_MINIBATCH, proto.VarType.FETCH_LIST, proto.VarType.RAW)
+    variables = (variable for block in saved.blocks for variable in block.vars)
+    names = [v.name for v in variables if v.persistable and v.type.type not in plumbing]
+    document = bridge.to_json(paddle.pir.translate_to_pir(bridge.native().ProgramDesc(data)))
+    decode.check(document)
+    return document, names

@@ -1,0 +1,77 @@
+"""Types and attributes, between Paddle's JSON and Python."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..graph import Operand, Value
+from .bridge import Json
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    f"0.t_{code}": np.dtype(dtype)
+    for code, dtype in {
+        "bool": "bool",
+        "i8": "int8",
+        "ui8": "uint8",
+        "i16": "int16",
+        "i32": "int32",
+        "i64": "int64",
+        "f16": "float16",
+        "bf16": ml_dtypes.bfloat16,
+        "f32": "float32",
+        "f64": "float64",
+        "c64": "complex64",
+        "c128": "complex128",
+    }.items()
+}
+DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
+DTYPE_NAMES = {dtype.name: dtype for dtype in DTYPES.values()}
+PLACE = "1.a_place"
+
+
+def read_type(saved: Json) -> Operand:
+    """Return a new value of a saved type, a tuple of them for a list, or None for no type."""
+    if saved["#"] == "NULL":
+        return None
+    if saved["#"] == "0.t_vec":
+        return tuple(_read_value(item) for item in saved["D"])
+    return _read_value(saved)
+
+
+def _read_value(saved: Json) -> Value:
+    dtype = DTYPES.get(saved["D"][0]["#"]) if saved["#"] == "0.t_dtensor" else None
+    if dtype is None:
+        return Value(_paddle_type=saved, _opaque=True)
+    shape = tuple(None if size < 0 else int(size) for size in saved["D"][1])
+    return Value(dtype, shape, _paddle_type=saved)
+
+
+def write_type(operand: Operand) -> Json:
+    if operand is None:
+        return {"#": "NULL"}
+    if isinstance(operand, tuple):
+        return {"#": "0.t_vec", "D": [write_type(value) for value in operand]}
+    if operand._paddle_type is not None:
+        return operand._paddle_type
+    assert operand.dtype is not None and operand.shape is not None
+    shape = [-1 if size is None else size for size in operand.shape]
+    return {"#": "0.t_dtensor", "D": [{"#": DTYPE_CODES[operand.dtype]}, shape, "NCHW", [], 0]}
+
+
+def read_attribute(saved: Json) -> Any:
+    """Return an attribute as a number, string, NumPy dtype (None if unset) or list of these."""
+    if "VD" in saved:  # infinities and NaN are saved by name
+        return float(saved["VD"])
+    kind, data = saved["#"].partition(".")[2], saved.get("D")
+    if kind == "a_array":
+        return [read_attribute(item) for item in saved["D"]]
+    if kind == "a_dtype":
+        return None if saved["D"].startswith("Undefined") else DTYPE_NAMES.get(saved["D"], data)
+    if kind in ("a_c64", "a_c128"):
+        return complex(*saved["D"])
+    if kind == "a_scalar":
+        return saved["D"][1] if len(saved["D"]) == 2 else complex(*saved["D"][1:])
+    return float(saved["D"]) if kind in ("a_f32", "a_f64") else data
