@@ -1,0 +1,160 @@
+"""How each generation of the installed TensorRT spells things, and its one builder."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..errors import Error
+from ..graph import Array
+from ..registry.versions import Library
+from .node import DType
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+TYPE_NAMES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BF16", "bool": "BOOL"}
+TYPE_NAMES |= {"int32": "INT32", "int64": "INT64", "int8": "INT8", "uint8": "UINT8"}
+DTYPES = {name: BFLOAT16 if name == "BF16" else np.dtype(key) for key, name in TYPE_NAMES.items()}
+
+
+class Adapter:
+    """TensorRT 10, 11 and RTX: each tensor has the type that the network gives it."""
+
+    strongly_typed = True
+
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        try:
+            self.trt = trt = importlib.import_module(library.module)
+        except (ImportError, OSError) as error:
+            raise Error(
+                f"{library} is installed but does not load: {error}\nReinstall it."
+            ) from error
+        self.sample_modes = trt.SampleMode
+        self.lock = threading.RLock()  # a builder serves one network at a time
+        self.log: list[str] = []
+        self._builders: dict[int | None, Any] = {}
+        self._runtimes: dict[int, Any] = {}
+        log = self.log
+
+        class Logger(trt.ILogger):  # type: ignore[misc, name-defined]
+            def log(self, severity: Any, message: str) -> None:
+                if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                    log.append(message)
+                    del log[:-50]
+
+        self.logger = Logger()
+
+    def builder(self, gpu: int | None) -> Any:
+        """Return the builder for a GPU. It is kept, since making the first takes many seconds."""
+        if gpu not in self._builders:
+            try:
+                self._builders[gpu] = self.trt.Builder(self.logger)
+            except (TypeError, RuntimeError) as error:
+                raise self.failure(f"{self.library} cannot start a builder") from error
+        return self._builders[gpu]
+
+    def failure(self, what: str) -> Error:
+        """Return an error that carries what TensorRT has logged since the last one."""
+        lines, self.log[:] = list(dict.fromkeys(self.log)), []
+        return Error("\n  ".join([f"{what}. TensorRT's log:" if lines else what, *lines]))
+
+    def create_network(self, builder: Any) -> Any:
+        return builder.create_network(
+            1 << int(self.trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+        )
+
+    def dtype(self, dtype: DType) -> Any:
+        return getattr(self.trt.DataType, TYPE_NAMES[dtype.name])
+
+    def weights(self, data: Array) -> Any:
+        if not data.size:
+            return self.trt.Weights(self.dtype(data.dtype))
+        if data.dtype == BFLOAT16:
+            return self.trt.Weights(self.dtype(BFLOAT16), data.ctypes.data, data.size)
+        return self.trt.Weights(data)
+
+    def add_int_range(self, network: Any) -> Any:
+        return network.add_fill([0], self.trt.FillOperation.LINSPACE, self.trt.DataType.INT32)
+
+    def set_precision(self, config: Any, half: bool, pinned: Sequence[Any]) -> None:
+        """Let the builder use float16 if `half`, except in the `pinned` layers."""
+
+    def share_profile(self, config: Any) -> None:
+        """Let several execution contexts use one optimization profile."""
+
+    def deserialize(self, blob: bytes | memoryview, gpu: int) -> Any:
+        if gpu not in self._runtimes:
+            self._runtimes[gpu] = self.trt.Runtime(self.logger)
+        engine = self._runtimes[gpu].deserialize_cuda_engine(blob)
+        if engine is None:
+            raise self.failure(f"{self.library} cannot load the engine on this GPU")
+        return engine
+
+    def activation_bytes(self, engine: Any) -> int:
+        return getattr(engine, "device_memory_size_v2", None) or getattr(
+            engine, "device_memory_size", 0
+        )
+
+    def create_context(self, engine: Any, memory: Any) -> Any:
+        """Return an execution context that computes in the caller's device `memory`."""
+        context = self._context(engine)
+        if context is None:
+            raise self.failure(f"{self.library} cannot run the engine on this GPU")
+        if hasattr(context, "set_device_memory"):  # from 10.1
+            context.set_device_memory(memory.address, memory.size)
+        else:
+            context.device_memory = memory.address
+        return context
+
+    def _context(self, engine: Any) -> Any:
+        return engine.create_execution_context(
+            self.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        )
+
+
+class WeakAdapter(Adapter):
+    """TensorRT 8.6: the network is float32, and the builder picks each layer's precision."""
+
+    strongly_typed = False
+
+    def create_network(self, builder: Any) -> Any:
+        return builder.create_network(
+            1 << int(self.trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH)
+        )
+
+    def add_int_range(self, network: Any) -> Any:
+        layer = network.add_fill([0], self.trt.FillOperation.LINSPACE)
+        layer.set_output_type(0, self.trt.DataType.INT32)
+        return layer
+
+    def set_precision(self, config: Any, half: bool, pinned: Sequence[Any]) -> None:
+        if not half:
+            return
+        single = self.trt.DataType.FLOAT
+        config.set_flag(self.trt.BuilderFlag.FP16)
+        for layer in pinned:
+            inputs = (layer.get_input(index) for index in range(layer.num_inputs))
+            if any(raw is not None and raw.dtype == single for raw in inputs):
+                layer.precision = single
+            for index in range(layer.num_outputs):
+                if layer.get_output(index).dtype == single:
+                    layer.set_output_type(index, single)
+        if pinned:
+            config.set_flag(self.trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+
+    def share_profile(self, config: Any) -> None:
+        config.set_preview_feature(self.trt.PreviewFeature.PROFILE_SHARING_0806, True)
+
+    def _context(self, engine: Any) -> Any:
+        return engine.create_execution_context_without_device_memory()
+
+
+@cache
+def adapter_for(library: Library) -> Adapter:
+    return Adapter(library) if library.version._wide else WeakAdapter(library)

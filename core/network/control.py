@@ -1,0 +1,152 @@
+"""Loops and branches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from ..errors import Unsupported
+from .dim import Dim, Size
+from .node import BOOL, FLOAT32, INT32, check_usable
+
+if TYPE_CHECKING:
+    from .context import Context
+    from .tensor import Tensor
+
+
+@contextmanager
+def _inside(ctx: Context) -> Iterator[None]:
+    ctx._depth += 1
+    try:
+        yield
+    finally:
+        ctx._depth -= 1
+
+
+def _like(tensor: Tensor, model: Tensor, what: str) -> Tensor:
+    """Return `tensor` with the very shape of `model`, as TensorRT needs at a loop or branch."""
+    if (tensor.dtype, tensor.ndim) != (model.dtype, model.ndim) or any(
+        Dim.equal(a, b) == 0 for a, b in zip(tensor.shape, model.shape, strict=True)
+    ):
+        raise Unsupported(f"TensorRT needs one shape and dtype for {what}: {model} and {tensor}")
+    check_usable(tensor)
+    return tensor.reshape(model.shape)
+
+
+def _outer(tensors: Sequence[Tensor], start: int) -> tuple[Tensor | Dim, ...]:
+    """Return what `tensors` need that was made before node number `start`."""
+    found: dict[Tensor | Dim, None] = {}
+    pending: list[Tensor | Dim] = list(tensors)
+    seen = set()
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Dim) or (
+            (node := item._node) is not None and node.serial < start and item._sizes is None
+        ):
+            found[item] = None
+        elif node is not None and node not in seen:
+            seen.add(node)
+            pending += node.needs
+    return tuple(found)
+
+
+def loop(
+    ctx: Context,
+    limit: Size | Tensor,
+    state: Sequence[Tensor],
+    body: Callable[..., Sequence[Tensor]],
+    collect: int = 0,
+) -> list[Tensor]:
+    """Run `state = body(*state)` repeatedly, and return the last state. Its shapes cannot change.
+
+    `limit` is the number of passes, or a bool tensor: then the loop runs while that holds, and
+    `body` returns its next value before the state. In a counted loop, `body` may return `collect`
+    more tensors after the state, and each comes back stacked along a new first axis.
+    """
+    counted = isinstance(limit, int | Dim)
+    first = list(state) if isinstance(limit, int | Dim) else [limit.cast(BOOL).reshape(), *state]
+    trips = [ctx.constant(limit, INT32)] if counted else []
+    for tensor in first:
+        check_usable(tensor)
+    start, compute = next(ctx._serials), ctx._compute or FLOAT32
+    with _inside(ctx):
+        carried = [ctx._source(tensor.shape, tensor.dtype) for tensor in first]
+        results = list(body(*carried[0 if counted else 1 :]))
+        if not counted:
+            results[0] = results[0].cast(BOOL).reshape()
+        if len(results) != len(first) + collect or (collect and not counted):
+            raise ValueError(f"the loop's body returned {len(results)} tensors")
+        updates = [_like(a, b, "a loop variable") for a, b in zip(results, carried, strict=False)]
+        scans = results[len(first) :]
+
+    def build(net: Any, *_: Any) -> list[Any]:
+        trt, layer = net.trt, net.network.add_loop()
+        counts = [net._read(tensor, compute) for tensor in trips]
+        recurrences = [layer.add_recurrence(net._read(tensor, compute)) for tensor in first]
+        kind = trt.TripLimit.COUNT if counted else trt.TripLimit.WHILE
+        layer.add_trip_limit(counts[0] if counted else recurrences[0].get_output(0), kind)
+        zero = net._read(ctx.constant(0, INT32), compute)
+        with net._scope() as statuses:
+            for tensor, recurrence in zip(carried, recurrences, strict=True):
+                net._bind(tensor, recurrence.get_output(0))
+            for tensor, recurrence in zip(updates, recurrences, strict=True):
+                recurrence.set_input(1, net._read(tensor, compute))
+            stacked = [net._read(tensor, compute) for tensor in scans]
+            if statuses:
+                recurrences.append(status := layer.add_recurrence(zero))
+                status.set_input(1, net._worst([status.get_output(0), *statuses]))
+        last = trt.LoopOutput.LAST_VALUE
+        outputs = [layer.add_loop_output(r.get_output(0), last).get_output(0) for r in recurrences]
+        if statuses:
+            net._statuses.append(outputs.pop())
+        for raw in stacked:
+            output = layer.add_loop_output(raw, trt.LoopOutput.CONCATENATE, 0)
+            output.set_input(1, counts[0])
+            outputs.append(output.get_output(0))
+        return outputs
+
+    node = ctx._node(build, (*trips, *first, *_outer([*updates, *scans], start)), None)
+    shapes = [*(t.shape for t in first), *((limit, *t.shape) for t in scans)]
+    typed = enumerate(zip(shapes, [*first, *scans], strict=True))
+    outputs = [ctx._tensor(shape, t.dtype, node, index) for index, (shape, t) in typed]  # type: ignore[arg-type]
+    return outputs[0 if counted else 1 :]
+
+
+def branch(
+    ctx: Context,
+    condition: Tensor,
+    if_true: Callable[[], Sequence[Tensor]],
+    if_false: Callable[[], Sequence[Tensor]],
+) -> list[Tensor]:
+    """Return the results of one of two functions, which must agree in shapes and dtypes."""
+    if condition.constant is not None:
+        return list(if_true() if condition.item() else if_false())
+    condition = condition.cast(BOOL).reshape()
+    start, compute = next(ctx._serials), ctx._compute or FLOAT32
+    with _inside(ctx):
+        chosen = [_like(tensor, tensor, "a result") for tensor in if_true()]
+        others = [_like(a, b, "both branches") for a, b in zip(if_false(), chosen, strict=True)]
+    outer = _outer([*chosen, *others], start)
+
+    def build(net: Any, *_: Any) -> list[Any]:
+        layer = net.network.add_if_conditional()
+        layer.set_condition(net._read(condition, compute))
+        data = [item for item in outer if not isinstance(item, Dim)]
+        inputs = {t: layer.add_input(net._read(t, None)).get_output(0) for t in data}
+        sides, checks = [], []
+        for results in (chosen, others):
+            with net._scope() as statuses:
+                for tensor, raw in inputs.items():
+                    net._bind(tensor, raw)
+                sides.append([net._read(tensor, compute) for tensor in results])
+                checks.append(net._worst(statuses) if statuses else None)
+        if checks != [None, None]:
+            for side, check in zip(sides, checks, strict=True):
+                side.append(net._read(ctx.constant(0, INT32), None) if check is None else check)
+        outputs = [layer.add_output(a, b).get_output(0) for a, b in zip(*sides, strict=True)]
+        net._statuses += outputs[len(chosen) :]
+        return outputs[: len(chosen)]
+
+    node = ctx._node(build, (condition, *outer), None)
+    return [ctx._tensor(t.shape, t.dtype, node, index) for index, t in enumerate(chosen)]

@@ -1,0 +1,288 @@
+"""Tensor methods that work element by element, with NumPy's broadcasting."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..errors import Unsupported
+from . import dim
+from .dim import INT32_MAX, INT32_MIN, Dim, Size
+from .movement import with_rank
+from .node import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    INT64,
+    NARROW_INTS,
+    DType,
+    Limits,
+    agree,
+    derive,
+    hull,
+    is_float,
+)
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+OVERFLOW = "an int64 result does not fit in int32, and TensorRT 8 has no int64; use TensorRT 10"
+# TensorRT's operation: the same in NumPy, and on sizes.
+BINARY: dict[str, tuple[Callable[..., Any], Callable[[Any, Any], Size] | None]] = {
+    "SUM": (np.add, operator.add),
+    "SUB": (np.subtract, operator.sub),
+    "PROD": (np.multiply, operator.mul),
+    "DIV": (np.divide, None),
+    "FLOOR_DIV": (np.floor_divide, operator.floordiv),
+    "POW": (np.power, None),
+    "MIN": (np.minimum, Dim.min),
+    "MAX": (np.maximum, Dim.max),
+    "LESS": (np.less, Dim.less),
+    "EQUAL": (np.equal, Dim.equal),
+    "AND": (np.logical_and, Dim.min),
+    "OR": (np.logical_or, Dim.max),
+    "XOR": (np.logical_xor, lambda a, b: 1 - Dim.equal(a, b)),
+}
+LOGICAL, COMPARISONS, GROWING = ("AND", "OR", "XOR"), ("LESS", "EQUAL"), ("SUM", "SUB", "PROD")
+UNARY: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "abs", "ceil", "floor", "sign")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "round")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sinh", "cosh", "tanh")},
+    "recip": np.reciprocal,
+    "neg": np.negative,
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "not": np.logical_not,
+}
+ON_HOST = frozenset({"abs", "ceil", "floor", "neg", "not", "round"})
+
+
+def _alike(first: Any, second: Any, home: Tensor) -> tuple[Tensor, Tensor]:
+    """Return two operands as tensors of one dtype. A number takes the tensor's, if it can."""
+    ctx, kind = home._ctx, type(home)
+    dtypes = [item.dtype for item in (first, second) if isinstance(item, kind)]
+    floats = [dtype for dtype in dtypes if is_float(dtype)]
+    if not floats and any(
+        np.asarray(i).dtype.kind == "f" for i in (first, second) if not isinstance(i, kind | Dim)
+    ):
+        floats = [FLOAT32]
+    if not dtypes or dtypes == [BOOL]:
+        dtypes = [BOOL if all(isinstance(i, bool | kind) for i in (first, second)) else INT32]
+    dtype = np.result_type(*(floats or dtypes))
+    return ctx._operand(first, dtype).cast(dtype), ctx._operand(second, dtype).cast(dtype)
+
+
+def _aligned(tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Size]]:
+    ndim = max(tensor.ndim for tensor in tensors)
+    ranked, shape = [with_rank(tensor, ndim) for tensor in tensors], []
+    for axis, sizes in enumerate(zip(*(tensor.shape for tensor in ranked), strict=True)):
+        size = sizes[0]
+        if any(other != size for other in sizes):
+            agree(ranked[0]._ctx, sizes, f"the sizes of broadcast axis {axis}", spare=1)
+            for other in sizes[1:]:
+                size = dim.broadcast(size, other)
+        shape.append(size)
+    return ranked, shape
+
+
+def _limits(name: str, x: Tensor, y: Tensor) -> Limits | None:
+    a, b = x._limits, y._limits
+    if a is None or b is None:
+        return None
+    if name == "FLOOR_DIV" and b[0] <= 0:
+        return -max(map(abs, a)), max(map(abs, a))
+    compute = BINARY[name][1]
+    corners = [int(compute(i, j)) for i in a for j in b] if compute else []
+    return (min(corners), max(corners)) if corners else None
+
+
+def checked_int(result: Tensor, estimate: Callable[[], Tensor]) -> Tensor:
+    """Give an integer result the range of its dtype, where TensorRT holds it as int32.
+
+    Narrow types wrap, as in Paddle. An int64 that wrapped is far from its float `estimate`, which
+    makes the run fail.
+    """
+    limits = result._known_limits
+    if result._node is None or result._items is not None or is_float(result.dtype):
+        return result
+    emulated = result.dtype == INT64 and not result._ctx.trt_version._wide
+    info = np.iinfo(INT32 if emulated else result.dtype)
+    if limits is not None and info.min <= limits[0] and limits[1] <= info.max:
+        return result
+    result._known_limits = None
+    if result.dtype in NARROW_INTS:
+        wrapped = (result._as(INT32) - info.min) % (info.max - info.min + 1) + info.min
+        return wrapped._as(result.dtype)
+    if not emulated or result._sampled is not None:
+        return result
+    with result._ctx.fp32():
+        return result.checked(abs(result.cast(FLOAT32) - estimate()) < 2.0**30, OVERFLOW)
+
+
+def binary(name: str, first: Any, second: Any, home: Tensor) -> Tensor:
+    x, y = _alike(first, second, home)
+    if x.dtype == BOOL and name not in LOGICAL:
+        result = binary(name, x.cast(INT32), y.cast(INT32), home)
+        return result.cast(BOOL)
+    if name in LOGICAL and x.dtype != BOOL:
+        raise Unsupported(f"TensorRT has no bitwise operations on {x.dtype}")
+    if name in ("DIV", "POW") and not is_float(x.dtype):
+        raise Unsupported(f"/ and ** take floats, not {x.dtype}")
+    (x, y), shape = _aligned([x, y])
+    neutral = {"SUM": 0, "SUB": 0, "PROD": 1, "DIV": 1, "POW": 1}.get(name)
+    for kept, other in ((x, y), (y, x))[: 2 if name in ("SUM", "PROD") else 1]:
+        if other.constant is not None and other.size == 1 and other.constant.item() == neutral:
+            return kept
+    fold, on_sizes = BINARY[name]
+    test = name in COMPARISONS or name in LOGICAL
+    result = derive(
+        x._ctx,
+        lambda net, a, b: net.network.add_elementwise(
+            a, b, getattr(net.trt.ElementWiseOperation, name)
+        ),
+        [x, y],
+        shape,
+        BOOL if test else x.dtype,
+        fold=fold,
+        symbolic=np.frompyfunc(on_sizes, 2, 1) if on_sizes and x.dtype not in NARROW_INTS else None,
+        on_host=name != "POW",
+        limits=None if test else _limits(name, x, y),
+    )
+    if name not in GROWING:
+        return result
+    return checked_int(result, lambda: binary(name, x.cast(FLOAT32), y.cast(FLOAT32), home))
+
+
+def operation(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    def method(x: Tensor, other: Any) -> Tensor:
+        return binary(name, other, x, x) if reflected else binary(name, x, other, x)
+
+    return method
+
+
+def remainder(x: Tensor, other: Any) -> Tensor:
+    """Return the remainder with the sign of the divisor, as Python does."""
+    x, y = _alike(x, other, x)
+    if x._items is not None and y._items is not None:
+        return x._ctx._symbolic(
+            np.asarray(np.frompyfunc(operator.mod, 2, 1)(x._items, y._items), object), x.dtype
+        )
+    if is_float(x.dtype):
+        return x - x // y * y
+    # The steps may wrap where the result cannot, so they need no overflow checks.
+    held = INT64 if x.dtype == INT64 and x._ctx.trt_version._wide else INT32
+    a, b = x.cast(held), y.cast(held)
+    result = (a - a // b * b)._as(x.dtype)
+    if (limits := y._limits) is not None:
+        result._known_limits = (min(limits[0], 0), max(limits[1], 0))
+    return result
+
+
+def unary(x: Tensor, name: str) -> Tensor:
+    """Apply one of TensorRT's unary operations by name, such as "exp" or "round" (to even)."""
+    if x.dtype != BOOL and not is_float(x.dtype):
+        on_integers: dict[str, Callable[[], Tensor]] = {
+            "neg": lambda: 0 - x,
+            "abs": lambda: x.maximum(0 - x) if x.dtype.kind == "i" else x,
+            "sign": lambda: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
+            **dict.fromkeys(("floor", "ceil", "round"), lambda: x),
+        }
+        if name in on_integers:
+            return on_integers[name]()
+    if not (x.dtype == BOOL if name == "not" else is_float(x.dtype)):
+        raise Unsupported(f"TensorRT's {name} does not take {x.dtype}")
+    lifted = with_rank(x, 1)  # TensorRT 8 takes no 0-D input here
+    return derive(
+        x._ctx,
+        lambda net, raw: net.network.add_unary(raw, getattr(net.trt.UnaryOperation, name.upper())),
+        [lifted],
+        lifted.shape,
+        x.dtype,
+        fold=UNARY[name],
+        symbolic=(lambda items: 1 - items) if name == "not" else None,
+        on_host=name in ON_HOST,
+    ).reshape(x.shape)
+
+
+def activation(
+    x: Tensor, name: str, alpha: float | None = None, beta: float | None = None
+) -> Tensor:
+    """Apply one of TensorRT's activations by name, such as "relu" or "hard_sigmoid"."""
+    if not is_float(x.dtype):
+        raise Unsupported(f"TensorRT's {name} takes floats, not {x.dtype}")
+
+    def build(net: Any, raw: Any) -> Any:
+        layer = net.network.add_activation(raw, getattr(net.trt.ActivationType, name.upper()))
+        if alpha is not None:
+            layer.alpha = alpha
+        if beta is not None:
+            layer.beta = beta
+        return layer
+
+    lifted = with_rank(x, 1)
+    return derive(x._ctx, build, [lifted], lifted.shape, x.dtype).reshape(x.shape)
+
+
+def where(condition: Tensor, chosen: Any, other: Any) -> Tensor:
+    """Return `chosen` where this tensor is true, and `other` elsewhere."""
+    x, y = _alike(chosen, other, condition)
+    if x.dtype == BOOL:
+        return where(condition, x.cast(INT32), y.cast(INT32)).cast(BOOL)
+    inputs, shape = _aligned([condition.cast(BOOL), x, y])
+    known = condition.constant
+    if known is not None and (known.all() or not known.any()):
+        return (x if known.all() else y).expand(shape)
+    return derive(
+        x._ctx,
+        lambda net, *raws: net.network.add_select(*raws),
+        inputs,
+        shape,
+        x.dtype,
+        fold=np.where,
+        symbolic=np.frompyfunc(Dim.select, 3, 1),
+        limits=hull([x, y]),
+    )
+
+
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """Return `x` as another dtype. Floats become integers by truncation."""
+    to: DType = np.dtype(dtype)
+    ctx, integral = x._ctx, not is_float(x.dtype)
+    if to == x.dtype:
+        return x
+    if x.constant is not None:
+        with np.errstate(all="ignore"):
+            return ctx.constant(x.constant.astype(to))
+    if to == BOOL:
+        if x._node is not None and x._node.kind == ("cast", BOOL):
+            return x._node.inputs[0]  # type: ignore[return-value]
+        return x > 0 if (x._limits or (-1, 0))[0] >= 0 else ~x.equal(0)
+    if x._items is not None and to in (INT32, INT64):
+        return ctx._symbolic(x._items, to)
+    if to in NARROW_INTS:
+        return checked_int(x.cast(INT32)._as(to), lambda: x)
+    if x.dtype in NARROW_INTS:
+        return x._as(INT32).cast(to)
+    if {to, x.dtype} == {INT32, INT64} and not ctx.trt_version._wide:
+        return x._as(to)
+
+    def build(net: Any, raw: Any) -> Any:
+        return net._cast_layer(raw, net._compute if to == FLOAT32 else to)
+
+    limits = x._limits if integral and not is_float(to) else None
+    if limits is not None and to == INT32 and not INT32_MIN <= limits[0] <= limits[1] <= INT32_MAX:
+        limits = None
+    if not integral and to == INT64 and not ctx.trt_version._wide and x._sampled is None:
+        with ctx.fp32():
+            wide = x.cast(FLOAT32)
+            x = x.checked(~((wide < -(2.0**31)) | (wide >= 2.0**31)), OVERFLOW)
+    with ctx.fp32(to == FLOAT16 or not is_float(to)):
+        return derive(
+            ctx, build, [x], x.shape, to, fold=lambda a: a, limits=limits, kind=("cast", x.dtype)
+        )

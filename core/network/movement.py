@@ -1,0 +1,300 @@
+"""Tensor methods that rearrange elements without looking at them."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
+
+from ..errors import Unsupported
+from . import dim
+from .dim import Dim, Size
+from .node import BOOL, INT32, MAX_RANK, agree, axis_of, derive, hull, is_static
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+Method = TypeVar("Method", bound=Callable[..., "Tensor"])
+MAX_FOLDED_BROADCAST = 1 << 16
+PAD_MODES = {"constant": "FILL", "reflect": "REFLECT", "edge": "CLAMP", "wrap": "WRAP"}
+
+
+def bools_as_ints(method: Method) -> Method:
+    """Move bool data as int32, which every TensorRT's layers take."""
+
+    @wraps(method)
+    def wrapper(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if x.dtype != BOOL:
+            return method(x, *args, **kwargs)
+        return method(x.cast(INT32), *args, **kwargs).cast(BOOL)
+
+    return cast(Method, wrapper)
+
+
+def _listed(items: tuple[Any, ...]) -> list[Any]:
+    items = tuple(items[0]) if len(items) == 1 and isinstance(items[0], list | tuple) else items
+    return [item if isinstance(item, Dim) else int(item) for item in items]
+
+
+def _source(x: Tensor, kind: str) -> Tensor | None:
+    """Return the input of the step that made `x`, if that step is of `kind` and can be skipped."""
+    node = x._node
+    if node is None or node.kind[:1] != (kind,) or x._sampled is not None:
+        return None
+    source = cast("Tensor", node.inputs[0])
+    return source if source.dtype == x.dtype else None
+
+
+def reshape(x: Tensor, *shape: Size | Sequence[Size]) -> Tensor:
+    """Return `x` with a new shape. One size may be -1, and a 0 means an empty axis."""
+    sizes: list[Size] = _listed(shape)
+    if -1 in sizes:
+        free = sizes.index(-1)
+        sizes[free] = x.size // dim.product(sizes[:free] + sizes[free + 1 :])
+    agree(x._ctx, [x.size, dim.product(sizes)], "the element counts of a reshape")
+    if x.shape != tuple(sizes) and (source := _source(x, "reshape")) is not None:
+        x = source
+    if x.shape == tuple(sizes):
+        return x
+    # Where it can, spell the shape without a shape tensor: 0 copies a size, and -1 infers one.
+    spelled = [
+        size if not isinstance(size, Dim) else 0 if x.shape[axis : axis + 1] == (size,) else -1
+        for axis, size in enumerate(sizes)
+    ]
+    others = [size for size, code in zip(sizes, spelled, strict=True) if code != -1]
+    fixed = (
+        spelled.count(-1) <= 1
+        and 0 not in sizes
+        and (-1 not in spelled or all(Dim.bounds(size)[0] > 0 for size in others))
+    )
+
+    def build(net: Any, raw: Any, vector: Any = None) -> Any:
+        layer = net.network.add_shuffle(raw)
+        layer.zero_is_placeholder = fixed
+        if fixed:
+            layer.reshape_dims = spelled
+        else:
+            layer.set_input(1, vector)
+        return layer
+
+    return _moved(
+        x, build, sizes, lambda a: a.reshape(sizes), [] if fixed else [sizes], ("reshape",)
+    )
+
+
+def _moved(
+    x: Tensor,
+    build: Callable[..., Any],
+    shape: Sequence[Size],
+    fold: Callable[..., Any] | None,
+    sizes: Sequence[Sequence[Size]] = (),
+    kind: tuple[Any, ...] = (),
+) -> Tensor:
+    options: dict[str, Any] = {"sizes": sizes, "limits": x._limits, "kind": kind}
+    return derive(x._ctx, build, [x], shape, x.dtype, fold=fold, symbolic=fold, **options)
+
+
+def transpose(x: Tensor, *axes: int | Sequence[int]) -> Tensor:
+    """Return `x` with its axes in the given order."""
+    order = [axis_of(axis, x.ndim) for axis in _listed(axes)]
+    if sorted(order) != list(range(x.ndim)):
+        raise Unsupported(f"{order} is not an order of {x.ndim} axes")
+    if (source := _source(x, "transpose")) is not None and (node := x._node):
+        x, order = source, [node.kind[1][axis] for axis in order]
+    shape = [x.shape[axis] for axis in order]
+    if (moving := [axis for axis in order if x.shape[axis] != 1]) == sorted(moving):
+        return x.reshape(shape)
+
+    def build(net: Any, raw: Any) -> Any:
+        layer = net.network.add_shuffle(raw)
+        layer.first_transpose = order + list(range(len(order), MAX_RANK))
+        return layer
+
+    return _moved(x, build, shape, lambda a: a.transpose(order), kind=("transpose", order))
+
+
+def moveaxis(x: Tensor, source: int, destination: int) -> Tensor:
+    """Return `x` with one axis moved to another position."""
+    source, destination = axis_of(source, x.ndim), axis_of(destination, x.ndim)
+    order = [axis for axis in range(x.ndim) if axis != source]
+    return x.transpose([*order[:destination], source, *order[destination:]]) if x.ndim else x
+
+
+def unsqueeze(x: Tensor, axis: int) -> Tensor:
+    """Return `x` with a new axis of size 1."""
+    axis = axis_of(axis, x.ndim + 1)
+    return x.reshape(*x.shape[:axis], 1, *x.shape[axis:])
+
+
+def squeeze(x: Tensor, *axes: int) -> Tensor:
+    """Return `x` without `axes`, each of which must have size 1."""
+    dropped = {axis_of(axis, x.ndim) for axis in axes}
+    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def with_rank(x: Tensor, ndim: int) -> Tensor:
+    return x.reshape((1,) * (ndim - x.ndim) + x.shape) if x.ndim < ndim else x
+
+
+def _slice(
+    x: Tensor,
+    starts: Sequence[Size],
+    sizes: Sequence[Size],
+    steps: Sequence[Size],
+    mode: str = "STRICT_BOUNDS",
+    fill: Tensor | None = None,
+) -> Tensor:
+    vectors = dict(enumerate((starts, sizes, steps), 1))
+    dynamic = {index: vector for index, vector in vectors.items() if not is_static(vector)}
+
+    def build(net: Any, raw: Any, *rest: Any) -> Any:
+        fixed = ([0] * x.ndim if i in dynamic else list(v) for i, v in vectors.items())
+        layer = net.network.add_slice(raw, *fixed)
+        layer.mode = getattr(net._adapter.sample_modes, mode)
+        for index, tensor in zip([*([4] if fill is not None else []), *dynamic], rest, strict=True):
+            layer.set_input(index, tensor)
+        return layer
+
+    def fold(data: Any) -> Any:
+        windows = zip(starts, sizes, steps, strict=True)
+        indices = (int(start) + int(step) * np.arange(int(size)) for start, size, step in windows)
+        return data[np.ix_(*indices)]
+
+    def small() -> bool:
+        return bool(dim.product(sizes) <= max(x.size, MAX_FOLDED_BROADCAST))
+
+    known = not dynamic and mode == "STRICT_BOUNDS" and is_static(x.shape) and small()
+    inputs = [x] if fill is None else [x, fill]
+    options: dict[str, Any] = {"fold": fold, "symbolic": fold} if known else {}
+    vector_inputs = list(dynamic.values())
+    return derive(
+        x._ctx, build, inputs, sizes, x.dtype, sizes=vector_inputs, limits=hull(inputs), **options
+    )
+
+
+@bools_as_ints
+def _windows(x: Tensor, windows: dict[int, tuple[Size, Size, Size]]) -> Tensor:
+    full = [windows.get(axis, (0, size, 1)) for axis, size in enumerate(x.shape)]
+    starts, sizes, steps = zip(*full, strict=True)
+    return _slice(x, starts, sizes, steps)
+
+
+def narrow(x: Tensor, axis: int, start: Size, size: Size, step: Size = 1) -> Tensor:
+    """Return `size` elements along `axis`, `step` apart from `start`. All must lie inside `x`."""
+    axis = axis_of(axis, x.ndim)
+    whole = (start, size, step) == (0, x.shape[axis], 1)
+    return x if whole else _windows(x, {axis: (start, size, step)})
+
+
+def _window(index: builtins.slice, length: Size) -> tuple[Size, Size, Size]:
+    """Return the start, size and step that Python's slicing gives."""
+    step = 1 if index.step is None else index.step
+    if step == 0:
+        raise Unsupported("a slice has step 0")
+    longest = Dim.bounds(length)[1] + 1
+    step = Dim.max(Dim.min(step, longest), -longest)
+    back = Dim.less(step, 0)
+
+    def place(bound: Size | None, default: Size) -> Size:
+        if bound is None:
+            return default
+        bound = Dim.max(Dim.min(bound, length), -length - 1)
+        from_end = Dim.max(bound + length, -back)
+        return Dim.select(Dim.less(bound, 0), from_end, Dim.min(bound, length - back))
+
+    start = place(index.start, back * (length - 1))
+    stop = place(index.stop, Dim.select(back, -1, length))
+    span, stride = Dim.select(back, start - stop, stop - start), Dim.max(Dim.max(step, -step), 1)
+    size = Dim.min(Dim.max((span + stride - 1) // stride, 0), length)
+    return (Dim.max(start, 0), size, step) if size != 0 else (0, 0, 1)
+
+
+def getitem(x: Tensor, index: Any) -> Tensor:
+    """Index as NumPy does with ints, slices, None and `...`. Any int may be a `Dim`."""
+    items = list(index) if isinstance(index, tuple) else [index]
+    rest = [slice(None)] * (x.ndim - sum(item is not None and item is not ... for item in items))
+    at = next((i for i, item in enumerate(items) if item is ...), len(items))
+    items[at : at + 1] = rest
+    windows: dict[int, tuple[Size, Size, Size]] = {}
+    shape: list[Size] = []
+    axes = iter(enumerate(x.shape))
+    for item in items:
+        if item is None:
+            shape.append(1)
+            continue
+        axis, length = next(axes)
+        if isinstance(item, slice):
+            window = _window(item, length)
+            shape.append(window[1])
+        else:
+            window = (item + Dim.less(item, 0) * length, 1, 1)
+            if Dim.less(window[0], length) == 0 or Dim.less(window[0], 0) == 1:
+                raise Unsupported(f"index {item} is outside an axis of size {length}")
+        if window != (0, length, 1):
+            windows[axis] = window
+    return (_windows(x, windows) if windows else x).reshape(shape)
+
+
+def expand(x: Tensor, *shape: Size | Sequence[Size]) -> Tensor:
+    """Return `x` broadcast to `shape`."""
+    sizes: list[Size] = _listed(shape)
+    x = with_rank(x, len(sizes))
+    windows: dict[int, tuple[Size, Size, Size]] = {}
+    for axis, (have, want) in enumerate(zip(x.shape, sizes, strict=True)):
+        if have != want:
+            if have != 1:
+                agree(x._ctx, [have, want], "the sizes of a broadcast axis", spare=1)
+            windows[axis] = (0, want, Dim.less(1, have))
+    return _windows(x, windows) if windows else x
+
+
+@bools_as_ints
+def pad(
+    x: Tensor, widths: Sequence[Sequence[Size]], mode: str = "constant", value: Any = 0
+) -> Tensor:
+    """Pad each axis by its (before, after), in a mode of `numpy.pad`. Negative widths crop."""
+    if all(width == 0 for pair in widths for width in pair):
+        return x
+    starts = [-before for before, _ in widths]
+    sizes = [size + before + after for size, (before, after) in zip(x.shape, widths, strict=True)]
+    fill = x._ctx._operand(value, x.dtype).cast(x.dtype).reshape() if mode == "constant" else None
+    if fill is not None and 0 in x.shape:
+        return fill.expand(sizes)
+    return _slice(x, starts, sizes, [1] * x.ndim, PAD_MODES[mode], fill)
+
+
+def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Join tensors of one dtype along an axis."""
+    first = tensors[0]
+    ctx, axis = first._ctx, axis_of(axis, first.ndim)
+    parts = [tensor for tensor in tensors if tensor.shape[axis : axis + 1] != (0,)] or [first]
+    if len({(part.dtype, part.ndim) for part in parts}) > 1:
+        raise Unsupported("it joins tensors of different dtypes or ranks")
+    if len(parts) == 1:
+        return parts[0]
+    if parts[0].dtype == BOOL:
+        return concat([part.cast(INT32) for part in parts], axis).cast(BOOL)
+    shape: list[Size] = []
+    for index, sizes in enumerate(zip(*(part.shape for part in parts), strict=True)):
+        if index != axis:
+            agree(ctx, sizes, f"the sizes of axis {index} in a concatenation")
+        shape.append(sum(sizes) if index == axis else min(sizes, key=lambda s: isinstance(s, Dim)))
+
+    def build(net: Any, *raws: Any) -> Any:
+        layer = net.network.add_concatenation(raws)
+        layer.axis = axis
+        return layer
+
+    def fold(*arrays: Any) -> Any:
+        return np.concatenate(arrays, axis)
+
+    dtype = parts[0].dtype
+    return derive(ctx, build, parts, shape, dtype, fold=fold, symbolic=fold, limits=hull(parts))
+
+
+def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    return concat([tensor.unsqueeze(axis) for tensor in tensors], axis)

@@ -1,0 +1,187 @@
+"""How a tensor comes to be: folded if its inputs are known, and otherwise a layer to emit later.
+
+Nothing here touches TensorRT, so a program can be planned without it, and a tensor that no output
+needs never becomes a layer.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ..errors import Error, Unsupported
+from ..graph import Array
+from . import dim
+from .dim import INT32_MAX, INT32_MIN, POINTS, Dim, Size
+
+if TYPE_CHECKING:
+    from .context import Context
+    from .tensor import Tensor
+
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[Size, ...]
+Limits: TypeAlias = tuple[int, int]
+BOOL, INT32, INT64, FLOAT16, FLOAT32 = map(np.dtype, ("bool", "int32", "int64", "f2", "f4"))
+NARROW_INTS = frozenset(map(np.dtype, ("int8", "uint8", "int16")))  # held as int32
+DTYPES = NARROW_INTS | {BOOL, INT32, INT64, FLOAT16, FLOAT32}
+MAX_RANK = 8
+MAX_SHAPE_TENSOR = 64  # elements that TensorRT computes on the host
+
+
+class RangeError(Error):
+    """The model cannot run at one of the min, opt and max shapes."""
+
+    def __init__(self, point: str, cause: str) -> None:
+        super().__init__(cause)
+        self.point = point
+
+
+@dataclass(eq=False)
+class Node:
+    """Layers that are yet to be added. `build(net, *raw_inputs)` adds them."""
+
+    build: Callable[..., Any]
+    inputs: tuple[Tensor | Dim, ...]
+    label: str
+    serial: int
+    compute: DType | None  # the type of float inputs and results; None leaves them as they are
+    kind: tuple[Any, ...] = ()  # what it does, where a later step may merge with it
+    status: Tensor | None = None  # non-zero if a run-time check fails
+
+    @property
+    def needs(self) -> tuple[Tensor | Dim, ...]:
+        return self.inputs if self.status is None else (*self.inputs, self.status)
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f"
+
+
+def is_static(shape: Sequence[Size]) -> bool:
+    return not any(isinstance(size, Dim) for size in shape)
+
+
+def check_usable(tensor: Tensor) -> None:
+    """Refuse a tensor that the target cannot hold."""
+    target = tensor._ctx.trt_version
+    if tensor.dtype not in DTYPES:
+        raise Unsupported(f"{target._title} has no {tensor.dtype} tensors")
+    if tensor.ndim > MAX_RANK:
+        raise Unsupported(f"TensorRT tensors have at most {MAX_RANK} axes, not {tensor.ndim}")
+    if tensor.dtype == INT64 and not target._wide and tensor._host_values is not None:
+        saturated = tensor._items is not None and any(
+            isinstance(item, Dim) and item._wide for item in tensor._items.flat
+        )
+        if saturated or not all(map(fits_int32, tensor._host_values)):
+            raise Unsupported(
+                f"an int64 value does not fit in int32, and {target._title} has no int64"
+            )
+
+
+def fits_int32(data: Array) -> bool:
+    return not data.size or (data.min() >= INT32_MIN and data.max() <= INT32_MAX)
+
+
+def agree(ctx: Context, sizes: Sequence[Size], what: str, spare: int | None = None) -> None:
+    """Blame the range if `sizes` differ at one of its points. Sizes equal to `spare` are exempt."""
+    columns = [column for size in dict.fromkeys(sizes) if (column := dim.samples(size))]
+    for point, values in zip(POINTS, zip(*columns, strict=True), strict=False):
+        if len(found := [v for v in dict.fromkeys(values) if v != spare]) > 1:
+            ctx._impossible(point, f"{what} are {found[0]} and {found[1]}", is_static(sizes))
+
+
+def _leaves_half(tensor: Tensor) -> bool:
+    """Say whether a constant would overflow float16, or, as a lone epsilon, vanish in it."""
+    data = tensor.constant
+    if data is None or not data.size:
+        return False
+    if data.size == 1:
+        size = abs(float(data.item()))
+        return 0 < size < 2**-24 or 65504 < size < math.inf
+    return bool(
+        max(data.max(), -data.min()) > 65504 and (abs(data[np.isfinite(data)]) > 65504).any()
+    )
+
+
+def _precision(ctx: Context, inputs: Sequence[Tensor], dtype: DType) -> tuple[DType, bool]:
+    """Return the type to compute in, and whether the result should stay in float32."""
+    floats = [tensor for tensor in inputs if is_float(tensor.dtype)]
+    if ctx._compute is None:
+        return FLOAT32, False
+    if FLOAT16 in (dtype, *(tensor.dtype for tensor in floats)):
+        return (FLOAT16 if all(t.dtype == FLOAT16 for t in floats) else FLOAT32), False
+    if ctx._compute == FLOAT32:
+        return FLOAT32, False
+    # Floats that come from integers are sizes or indices, which half precision would round.
+    exact = all(tensor._exact or tensor.constant is not None for tensor in floats)
+    if exact or (ctx._compute == FLOAT16 and any(map(_leaves_half, floats))):
+        return FLOAT32, exact
+    return ctx._compute, False
+
+
+def derive(
+    ctx: Context,
+    build: Callable[..., Any],
+    inputs: Sequence[Tensor],
+    shape: Sequence[Size],
+    dtype: DType,
+    *,
+    sizes: Sequence[Sequence[Size]] = (),
+    fold: Callable[..., Any] | None = None,
+    symbolic: Callable[..., Any] | None = None,
+    on_host: bool = True,
+    limits: Limits | None = None,
+    kind: tuple[Any, ...] = (),
+) -> Tensor:
+    """Return the tensor that `build` computes from `inputs`, and then from the vectors `sizes`.
+
+    `fold` does the same in NumPy, and `symbolic` on arrays of sizes. `on_host` says that TensorRT
+    can do it while it computes shapes. `limits` bound an integer result.
+    """
+    shape = tuple(size if isinstance(size, Dim) else int(size) for size in shape)
+    for size in shape:
+        for point, value in zip(POINTS, dim.samples(size) or (), strict=False):
+            if value < 0:
+                ctx._impossible(point, f"an axis would have size {value}", is_static([size]))
+    static = is_static(shape)
+    if static and 0 in shape:
+        return ctx.constant(np.zeros(shape, dtype))
+    if static and fold and all(tensor.constant is not None for tensor in inputs):
+        with np.errstate(all="ignore"):
+            return ctx.constant(
+                np.asarray(fold(*(t.constant for t in inputs))).astype(dtype, copy=False)
+            )
+    small = static and dim.product(shape) <= MAX_SHAPE_TENSOR
+    if small and symbolic and all(tensor._items is not None for tensor in inputs):
+        return ctx._symbolic(np.asarray(symbolic(*(t._items for t in inputs)), object), dtype)
+
+    operands = (*inputs, *(ctx._vector(vector) for vector in sizes))
+    compute, exact = _precision(ctx, inputs, dtype)
+    result = ctx._tensor(shape, dtype, ctx._node(build, operands, compute, kind))
+    for tensor in (*operands, result):
+        check_usable(tensor)
+    result._exact, result._known_limits = exact, limits
+    columns = [tensor._host_values for tensor in inputs] if small and fold and on_host else [None]
+    if fold and None not in columns:
+        with np.errstate(all="ignore"):
+            result._sampled = tuple(np.asarray(x).astype(dtype) for x in map(fold, *columns))
+        check_usable(result)
+    return result
+
+
+def axis_of(axis: int, ndim: int) -> int:
+    """Return a non-negative axis. A 0-D tensor counts as having one, as in Paddle."""
+    if not -max(ndim, 1) <= axis < max(ndim, 1):
+        raise Unsupported(f"axis {axis} is out of range for {ndim} axes")
+    return int(axis) % max(ndim, 1)
+
+
+def hull(tensors: Sequence[Tensor]) -> Limits | None:
+    """Return limits that hold for all of the integer `tensors`."""
+    spans = [tensor._limits for tensor in tensors]
+    known = [span for span in spans if span is not None]
+    return (min(s[0] for s in known), max(s[1] for s in known)) if known == spans else None
