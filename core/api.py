@@ -1,0 +1,107 @@
+"""`compile`, `plan` and `load`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .compilation import Compilation, choose_backend
+from .frontend.load import load as load_program
+from .options import Options
+from .registry.versions import resolve_target
+from .report import Report
+from .runtime import artifact
+from .runtime.compiled import Compiled
+
+
+def compile(
+    program: Any,
+    trt_version: str | None = None,
+    *,
+    shapes: Mapping[str, Any] | None = None,
+    values: Mapping[str, Any] | None = None,
+    precision: str = "fp32",
+    device: str = "cuda",
+    fallback: bool = True,
+    optimization_level: int | None = None,
+    tf32: bool = False,
+    gpu: int = 0,
+    cache: bool | str | os.PathLike[str] = True,
+    calibration: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    keep_fp32: Sequence[str] = (),
+    disable_ops: Sequence[str] = (),
+    plugins: Sequence[Any] = (),
+    block: Sequence[str] = (),
+    require: Sequence[str] = (),
+    outputs: Sequence[Any] | None = None,
+    input_spec: Sequence[Any] | None = None,
+    scope: Any = None,
+) -> Compiled:
+    """Compile a Paddle model to TensorRT engines.
+
+    Args:
+        program: A PIR `Program`, a `paddle.nn.Layer`, or the path of a saved model.
+        trt_version: The TensorRT to require, such as "8.x" or "rtx". None takes the installed one.
+        shapes: `{input: (min, opt, max)}`, or one shape, for each dynamic input.
+        values: `{input: (min, opt, max)}` for integer inputs whose values decide a shape.
+        precision: "fp32", "fp16" or "bf16". Inputs and outputs keep Paddle's dtypes.
+        device: "cuda"; "reference", which evaluates the network in NumPy; or "offline", which
+            builds engines only to save them, and with TensorRT-RTX needs no GPU.
+        fallback: Whether ops may be left to Paddle.
+        optimization_level: TensorRT's, from 0 (builds fastest) to 5.
+        tf32: Whether fp32 products may round their inputs to TF32.
+        gpu: The index of the GPU.
+        cache: Whether to use the engine cache, or its folder.
+        calibration: Sample feeds. Ops that overflow fp16 on them stay in fp32.
+        keep_fp32: Ops to keep in fp32: all of a name, or one as in "pd_op.conv2d#12".
+        disable_ops: Names of ops to leave to Paddle.
+        plugins: Plugin objects or modules to use besides the installed ones.
+        block: Names of installed plugins not to load.
+        require: Names of plugins that must load.
+        outputs: The results of a `Program` that has no fetch ops.
+        input_spec: The inputs of a `Layer`, as for `paddle.jit.save`.
+        scope: Where a `Program`'s parameters are, if not in the global scope.
+    """
+    options = Options(
+        shapes=shapes,
+        values=values,
+        precision=precision,
+        fallback=fallback,
+        optimization_level=optimization_level,
+        tf32=tf32,
+        calibration=calibration,
+        keep_fp32=keep_fp32,
+        disable_ops=disable_ops,
+        plugins=plugins,
+        block=block,
+        require=require,
+    )
+    target, backend = choose_backend(trt_version, device, gpu)
+    compilation = Compilation(*load_program(program, outputs, input_spec, scope), target, options)
+    return compilation.compile(backend, None if device == "offline" else gpu, cache)
+
+
+def plan(
+    program: Any,
+    trt_version: str | None = None,
+    *,
+    outputs: Sequence[Any] | None = None,
+    input_spec: Sequence[Any] | None = None,
+    scope: Any = None,
+    **options: Any,
+) -> Report:
+    """Return where each op would go. This needs no GPU and no TensorRT, and builds nothing.
+
+    It takes the arguments of `compile`, less `device`, `gpu` and `cache`. Ranges are optional,
+    though an op that has a size limit is refused without them.
+    """
+    settings, target = Options(**options), resolve_target(trt_version)
+    graph, config = load_program(program, outputs, input_spec, scope)
+    return Compilation(graph, config, target, settings, ranged=False).planner.plan().report
+
+
+def load(path: str | os.PathLike[str], *, gpu: int = 0) -> Compiled:
+    """Return a model that `Compiled.save` wrote. Only parts left to Paddle need Paddle."""
+    return Compiled(artifact.read(Path(path).expanduser()), gpu, origin=str(path))

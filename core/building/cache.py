@@ -1,0 +1,116 @@
+"""The engine cache and the timing cache. Trouble with either costs time, and never a result."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import platformdirs
+
+from ..errors import Error
+from ..files import PARTIAL, write_atomically
+from ..runtime import artifact
+from ..runtime.model import Model
+
+FOLDER_VARIABLE, LIMIT_VARIABLE = "PADDLE2TRT_CACHE", "PADDLE2TRT_CACHE_GB"
+DEFAULT_LIMIT_GB = 10
+ABANDONED_SECONDS = 3600  # after which a partial file's writer is surely dead
+OURS = re.compile(rf"[0-9a-f]{{64}}\.(p2trt|timing)|\.[0-9a-f]{{32}}{re.escape(PARTIAL)}")
+
+
+class Cache:
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        default = os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_path("paddle2trt")
+        self.folder = Path(default if folder is None else folder).expanduser()
+        limit = os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT_GB
+        try:
+            self.limit = int(float(limit) * 1e9)
+        except (ValueError, OverflowError) as error:
+            raise Error(
+                f"{LIMIT_VARIABLE} is {limit!r}. Set it to a number of gigabytes."
+            ) from error
+
+    def fetch(self, key: str, build: Callable[[], Model]) -> Model:
+        """Return the model stored under `key`, or build and store it. Rival processes wait."""
+        path = self.folder / f"{key}.p2trt"
+        if model := self._read(path):
+            return model
+        with self._locked(key):
+            if model := self._read(path):
+                return model
+            model = build()
+            with contextlib.suppress(Error, OSError):
+                artifact.write(model, path)
+                self._trim()
+        return model
+
+    def _read(self, path: Path) -> Model | None:
+        try:
+            model = artifact.read(path)
+        except Error:  # missing or corrupt
+            return None
+        with contextlib.suppress(OSError):
+            path.touch()
+        return model
+
+    @contextlib.contextmanager
+    def _locked(self, key: str) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError, NotImplementedError):  # as in a read-only folder
+                (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+                # Keys share 4,096 lock files, so that locks do not pile up.
+                stack.enter_context(filelock.FileLock(self.folder / "locks" / key[:3]))
+            yield
+
+    def _timings(self, built_with: dict[str, Any]) -> Path:
+        return self.folder / f"{hashlib.sha256(json.dumps(built_with).encode()).hexdigest()}.timing"
+
+    def read_timings(self, built_with: dict[str, Any]) -> bytes:
+        try:
+            data = self._timings(built_with).read_bytes()
+        except OSError:
+            return b""
+        return data[32:] if hashlib.sha256(data[32:]).digest() == data[:32] else b""
+
+    def update_timings(self, built_with: dict[str, Any], merge: Callable[[bytes], bytes]) -> None:
+        with self._locked("tim"), contextlib.suppress(Error):
+            data = merge(self.read_timings(built_with))
+            write_atomically(self._timings(built_with), [hashlib.sha256(data).digest(), data])
+
+    def entries(self) -> list[tuple[Path, os.stat_result]]:
+        """Return the cache's files, most recently used first."""
+        found = []
+        for path in self.folder.iterdir() if self.folder.is_dir() else ():
+            if OURS.fullmatch(path.name):
+                with contextlib.suppress(FileNotFoundError):
+                    found.append((path, path.stat()))
+        return sorted(found, key=lambda entry: -entry[1].st_mtime_ns)
+
+    def _trim(self) -> None:
+        total = 0
+        for path, stat in self.entries():
+            if path.suffix == PARTIAL:
+                drop = time.time() - stat.st_mtime > ABANDONED_SECONDS
+            else:
+                drop = total + stat.st_size > self.limit
+                total += 0 if drop else stat.st_size
+            if drop:
+                path.unlink(missing_ok=True)
+
+    def clear(self) -> int:
+        """Delete the cache's files, and no others. Return how many there were."""
+        entries = self.entries()
+        for path, _ in entries:
+            try:
+                path.unlink(missing_ok=True)
+            except OSError as error:
+                raise Error(f"cannot delete {path}: {error.strerror}") from error
+        return len(entries)

@@ -1,0 +1,140 @@
+"""Building the steps of a model."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import Error
+from ..frontend.encode import encode
+from ..network.adapters import Adapter, adapter_for
+from ..options import Options
+from ..passes.partition import Stage
+from ..planning import Plan
+from ..registry.versions import Library
+from ..runtime.cuda import Gpu
+from ..runtime.model import Blob, EngineStep, Model, PaddleStep
+from .cache import Cache
+from .network import Network, make_network
+from .progress import run_patiently
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What the engines are built with, and for."""
+
+    library: Library
+    reference: bool
+    gpu: Gpu | None
+
+    def describe(self) -> dict[str, Any]:
+        tied = self.gpu if not (self.reference or self.library.version.rtx) else None
+        return {
+            "module": self.library.module,
+            "release": self.library.release,
+            "title": str(self.library),
+            "gpu": tied and tied.name,
+            "capability": tied and tied.capability,
+        }
+
+    @contextlib.contextmanager
+    def builder(self) -> Iterator[tuple[Adapter, Any]]:
+        adapter = adapter_for(self.library)
+        with adapter.lock, self.gpu or contextlib.nullcontext():
+            adapter.log.clear()
+            yield adapter, adapter.builder(self.gpu.index if self.gpu else None)
+
+
+def build_model(plan: Plan, backend: Backend, options: Options, cache: Cache | None) -> Model:
+    steps: list[EngineStep | PaddleStep] = []
+    for stage in plan.stages:
+        if stage.engine:
+            number = sum(isinstance(step, EngineStep) for step in steps) + 1
+            title = f"Building engine {number} of {plan.report.engines} ({len(stage.ops)} ops)"
+            steps.append(run_patiently(title, _engine, plan, stage, backend, options, cache))
+        else:
+            names = (
+                [plan.names[value] for value in side] for side in (stage.inputs, stage.outputs)
+            )
+            steps.append(PaddleStep(*encode(stage.ops, stage.inputs, stage.outputs), *names))
+    outputs = plan.graph.block.outputs
+    return Model(
+        "reference" if backend.reference else "cuda",
+        backend.describe(),
+        plan.ports,
+        [plan.names[value] for value in outputs],
+        list(plan.graph.output_names),
+        {plan.names[value]: value.constant for value in outputs if value.constant is not None},
+        steps,
+        plan.report.to_dict(),
+    )
+
+
+def _engine(
+    plan: Plan, stage: Stage, backend: Backend, options: Options, cache: Cache | None
+) -> EngineStep:
+    with backend.builder() as (adapter, builder):
+        made = make_network(plan, stage, adapter, builder)
+        if backend.reference:
+            from .. import reference
+
+            target = plan.placer.settings.target
+            made.step.blob = reference.describe(adapter.trt, made.net.network)
+            reference.check(made.step.blob, (target.major, target.minor), target.rtx)
+        else:
+            made.step.blob = _serialize(made, stage, backend, builder, options, cache)
+    return made.step
+
+
+def _serialize(
+    made: Network,
+    stage: Stage,
+    backend: Backend,
+    builder: Any,
+    options: Options,
+    cache: Cache | None,
+) -> Blob:
+    adapter, trt = made.net._adapter, made.net.trt
+    config = builder.create_builder_config()
+    if options.optimization_level is not None:
+        config.builder_optimization_level = options.optimization_level
+    if not options.tf32:
+        config.clear_flag(trt.BuilderFlag.TF32)
+    adapter.set_precision(config, made.net._half, made.net._pinned)
+    adapter.share_profile(config)
+    profile = builder.create_optimization_profile()
+    for raw, port in zip(made.raw_inputs, made.step.inputs, strict=True):
+        assert port.shapes is not None
+        if port.values is not None and raw.is_shape_tensor:
+            limit = 2 ** (8 * raw.dtype.itemsize - 1) if port.saturates else 2**63
+            points = ([min(max(v, -limit), limit - 1) for v in point] for point in port.values)
+            profile.set_shape_input(port.name, *points)
+        elif port.shapes[0] != port.shapes[2] or -1 in tuple(raw.shape):
+            profile.set_shape(port.name, *port.shapes)
+    config.add_optimization_profile(profile)
+
+    timed = cache if not backend.library.version.rtx else None  # TensorRT-RTX times nothing
+    if timed:
+        timings = config.create_timing_cache(timed.read_timings(backend.describe()))
+        if timings is None or not config.set_timing_cache(timings, False):
+            config.set_timing_cache(timings := config.create_timing_cache(b""), False)
+    engine = builder.build_serialized_network(made.net.network, config)
+    if engine is None:
+        failure = adapter.failure("TensorRT cannot build the engine")
+        ops = [op for op in stage.ops if f"{op._label}:" in str(failure)] or stage.ops
+        raise Error(
+            f"{failure}\nThe Paddle op{' is' if len(ops) == 1 else ' is among'}: "
+            f"{', '.join(op._label for op in ops[:8])}{', ...' * (len(ops) > 8)}. "
+            "disable_ops=[name] leaves an op to Paddle."
+        )
+    if timed:
+
+        def merged(saved: bytes) -> bytes:  # another process may have added to it meanwhile
+            if saved and (theirs := config.create_timing_cache(saved)) is not None:
+                timings.combine(theirs, False)
+            return bytes(timings.serialize())
+
+        timed.update_timings(backend.describe(), merged)
+    return bytes(engine)

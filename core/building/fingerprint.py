@@ -1,0 +1,59 @@
+"""The cache key: a digest of everything that can change an engine."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..frontend import bridge
+from ..graph import Array, Block, Graph, Operand, Value
+from ..registry.discovery import Plugin, code_digest
+
+
+def fingerprint(
+    graph: Graph, plugins: Iterable[Plugin], settings: Any, samples: Iterable[Mapping[str, Array]]
+) -> str | None:
+    """Return the key, or None if a plugin is not installed, so that its code cannot be read."""
+    digest = hashlib.sha256()
+    numbers: dict[Value, int] = {}
+
+    def add(*items: Any) -> None:
+        digest.update(repr(items).encode())
+
+    def add_array(data: Array) -> None:
+        add(data.dtype.name, data.shape)
+        digest.update(np.ascontiguousarray(data).reshape(-1).view("uint8").data)
+
+    def number(operand: Operand) -> Any:
+        if not isinstance(operand, Value):
+            return operand and tuple(map(number, operand))
+        if operand not in numbers:
+            numbers[operand] = len(numbers)
+            add(operand._paddle_type)
+            if operand.constant is not None:
+                add_array(operand.constant)
+        return numbers[operand]
+
+    def add_block(block: Block) -> None:
+        add(number(block.args), len(block.ops))
+        for op in block.ops:
+            add(op.name, op.attrs, [*map(number, op.operands)], [*map(number, op.results)])
+            for inner in op.blocks:
+                add_block(inner)
+        add(number(block.outputs))
+
+    add(settings, graph.input_names, graph.output_names, bridge.paddle().__version__)
+    add(code_digest(__name__))
+    for plugin in plugins:
+        if plugin.code is None:
+            return None
+        add(plugin.name, plugin.version, plugin.code)
+    add_block(graph.block)
+    for feeds in samples:
+        for name, data in feeds.items():
+            add(name)
+            add_array(data)
+    return digest.hexdigest()

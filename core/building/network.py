@@ -1,0 +1,77 @@
+"""Making the TensorRT network of one stage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..errors import Error
+from ..graph import Value
+from ..network import Dim, Net, Tensor
+from ..network.adapters import DTYPES, Adapter
+from ..passes.partition import Stage
+from ..passes.stage import RefusedError, StageTracer
+from ..planning import Plan
+from ..runtime.model import STATUS, EngineStep
+from ..runtime.ports import Port
+
+
+@dataclass
+class Network:
+    net: Net
+    step: EngineStep  # still without its blob
+    raw_inputs: list[Any]
+
+
+def make_network(plan: Plan, stage: Stage, adapter: Adapter, builder: Any) -> Network:
+    tracer = StageTracer(plan.placer, stage, plan.names)
+    net = Net(tracer.ctx, adapter, adapter.create_network(builder))
+    made = Network(net, EngineStep(b"", [], [], {}, tracer.ctx._checks), [])
+    for value, port in tracer.ports.items():
+        inner = value not in plan.graph.block.args
+        _offer(made, tracer.tensors[value], replace(port, inner=inner))
+    try:
+        tracer.run()
+    except RefusedError as error:
+        raise Error(
+            f"{error.op._label} was accepted in planning, but refused while building: {error}\n"
+            f"Leave it to Paddle with disable_ops=[{error.op.name!r}]."
+        ) from error
+    results: dict[Value, Tensor] = {value: tracer.tensors[value] for value in stage.outputs}
+    raws = {value: net._read(tensor, None) for value, tensor in results.items()}
+    for value, tensor in results.items():
+        raw = net._cast(raws[value], net._port(tensor.dtype))
+        _mark(made, raw, Port(plan.names[value], tensor.dtype.name))
+    if net._statuses:
+        _mark(made, net._worst(net._statuses), Port(STATUS, "int32"))
+    net._finish_layers("output", None)
+    return made
+
+
+def _offer(made: Network, tensor: Tensor, port: Port) -> None:
+    """Let `tensor` become an input of the network if a layer turns out to need it."""
+    net = made.net
+
+    def build(_: Net) -> list[Any]:
+        held = net._port(tensor.dtype)
+        shape = [-1 if isinstance(size, Dim) else size for size in tensor.shape]
+        made.raw_inputs.append(net.network.add_input(port.name, net._adapter.dtype(held), shape))
+        made.step.inputs.append(port)
+        made.step.held[port.name] = held.name
+        return made.raw_inputs[-1:]
+
+    if tensor._node is not None:
+        tensor._node.build = build
+
+
+def _mark(made: Network, raw: Any, port: Port) -> None:
+    net = made.net
+    # An output needs a tensor of its own, which is no input, constant or other output.
+    output = net.network.add_identity(raw).get_output(0)
+    net._shape(output)
+    output.name = port.name
+    net.network.mark_output(output)
+    if not net._adapter.strongly_typed:
+        output.dtype = raw.dtype
+    made.step.outputs.append(port)
+    made.step.held[port.name] = DTYPES[raw.dtype.name].name

@@ -1,0 +1,68 @@
+"""The hooks that a plugin implements, and the answers that `can_convert` gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from .graph import Op, Operand
+    from .network import Context
+    from .passes.rewrite import Rewriter
+    from .registry.versions import TensorRTVersion
+
+PROJECT = "paddle2trt"
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+@dataclass(frozen=True)
+class Accept:
+    """The plugin converts the op. The highest priority wins, and a tie is an error.
+
+    With `dry_run`, planning also calls `convert`, on tensors that have no network behind them. The
+    converter may then still refuse, by raising `Unsupported`.
+    """
+
+    priority: int = 0
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Refuse:
+    """The plugin knows the op and cannot convert this one. The user reads `reason`."""
+
+    reason: str
+
+
+@hookspec(firstresult=True)
+def can_convert(op_name: str, trt_version: TensorRTVersion, op: Op) -> Accept | Refuse | None:
+    """Say whether this plugin converts `op` for `trt_version`. None means "not mine".
+
+    Every plugin is asked. TensorRT may not be installed when this runs.
+    """
+
+
+@hookspec(firstresult=True)
+def convert(
+    op_name: str, trt_version: TensorRTVersion, op: Op, inputs: Sequence[Any], ctx: Context
+) -> Any:
+    """Return the op's results as tensors. Only the plugin that won the op is called.
+
+    `inputs` has one entry per operand: a `Tensor`, a list of them, or None. Return one `Tensor`, or
+    a sequence with one entry per result. Unused results at the end may be left out.
+    """
+
+
+@hookspec(firstresult=True)
+def rewrite(
+    op_name: str, trt_version: TensorRTVersion, op: Op, graph: Rewriter
+) -> Operand | Sequence[Operand]:
+    """Return values, made with `graph`, that replace the results of `op`. None keeps the op.
+
+    `op` is the last op of the pattern. If an op that the rewrite made cannot be converted, the
+    rewrite is undone.
+    """

@@ -1,0 +1,1 @@
+"""Graph to Graph: folding, rewrites, precision, placement and partitioning."""

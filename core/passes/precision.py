@@ -1,0 +1,53 @@
+"""Choosing the ops that stay in float32 inside a half-precision engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from ..errors import Error
+from ..frontend.execute import observe, private_randomness
+from ..graph import Array, Block, Value, flatten, walk
+
+FP16_MAX = 65504
+HEADROOM = 2  # real inputs may go further than the calibration samples
+
+
+def by_name(source: Block, names: Sequence[str]) -> dict[int, str]:
+    """Return the ids of the ops named as "pd_op.conv2d" (all of them) or "pd_op.conv2d#12"."""
+    pins = {}
+    for name in names:
+        found = [op._id for op in walk(source) if name in (op.name, op._label)]
+        if not found:
+            raise Error(
+                f'keep_fp32 names "{name}", which is not in the model.\n'
+                "`paddle2trt inspect` lists its ops, and with --json their ids."
+            )
+        pins.update(dict.fromkeys(found, "pinned by name"))
+    return pins
+
+
+def by_calibration(block: Block, samples: Iterable[Mapping[Value, Array]]) -> dict[int, str]:
+    """Return the ids of the ops that write or read a tensor too large for fp16 on some sample."""
+    peaks: dict[Value, float] = {}
+
+    def measure(arrays: Mapping[Value, Array]) -> None:
+        for value, data in arrays.items():
+            if data.dtype == np.float32:
+                peak = float(np.abs(data).max(initial=0, where=np.isfinite(data)))
+                if peak * HEADROOM > FP16_MAX:
+                    peaks[value] = max(peak, peaks.get(value, 0))
+
+    with private_randomness():
+        for feeds in samples:
+            measure(feeds)
+            for _, results in observe(block, feeds):
+                measure(results)
+    pins = {}
+    for op in block.ops:
+        for role, values in (("an operand", op._reads()), ("its result", flatten(op.results))):
+            if peak := max((peaks.get(value, 0) for value in values), default=0):
+                inner = (o for body in op.blocks for o in walk(body))
+                pins.update({o._id: f"{role} reaches {peak:.3g}" for o in (op, *inner)})
+    return pins

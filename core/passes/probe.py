@@ -1,0 +1,85 @@
+"""The result shapes of an op that no converter has described, found by running it on Paddle."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..frontend.execute import PaddleError, Runner, private_randomness
+from ..graph import Array, Op, Value
+from ..network import Size, Tensor, dim
+
+Shapes = list[tuple[int, ...]]
+FILLS = ("random", "ones", "zeros")
+
+
+@dataclass(frozen=True)
+class Unbounded:
+    """Stands for a result whose size has no known bound, so that no engine can take it."""
+
+    reason: str
+
+
+def result_shapes(
+    op: Op, operands: Mapping[Value, Tensor | Unbounded | None], wanted: list[Value]
+) -> list[list[Size] | Unbounded]:
+    """Return the shape of each wanted result, given the op's operands that are not constants."""
+    tensors = {value: t for value, t in operands.items() if isinstance(t, Tensor)}
+    declared = [
+        list(v.shape) if v.shape is not None and None not in v.shape else None for v in wanted
+    ]
+    # Paddle's declared shapes can be wrong when operands are dynamic, and are right otherwise.
+    settled = None not in declared and all(v._declared() == t.shape for v, t in tensors.items())
+    runnable = len(tensors) == len(operands) and not op.blocks and op._paddle_attrs is not None
+    found = _measure(op, tensors, wanted) if runnable and not settled else [None] * len(wanted)
+    inherited = next((item for item in operands.values() if isinstance(item, Unbounded)), None)
+    unbounded = inherited or Unbounded(
+        f"its operand comes from {op.name}, whose output size depends on the data and has no bound"
+    )
+    return [
+        unbounded if shape is None and fixed is None else fixed if shape is None else shape  # type: ignore[misc]
+        for shape, fixed in zip(found, declared, strict=True)
+    ]
+
+
+def _sample(tensor: Tensor, point: int, fill: str) -> Array:
+    if tensor._host_values is not None:
+        return tensor._host_values[point]
+    shape = [dim.points(size)[point] for size in tensor.shape]
+    if fill != "random":
+        return np.full(shape, fill == "ones", tensor.dtype)
+    noise = np.random.default_rng(0).random(shape, np.float32)
+    return np.asarray(noise if tensor.dtype.kind == "f" else noise < 0.5).astype(tensor.dtype)
+
+
+def _measure(
+    op: Op, tensors: Mapping[Value, Tensor], wanted: list[Value]
+) -> list[list[Size] | None]:
+    def run(point: int, fill: str) -> Shapes | None:
+        try:
+            return [r.shape for r in runner([_sample(t, point, fill) for t in tensors.values()])]
+        except (PaddleError, MemoryError):
+            return None
+
+    with private_randomness():
+        try:
+            runner = Runner.of([op], list(tensors), wanted)
+        except PaddleError:
+            return [None] * len(wanted)
+        # A size that the data decides changes between these fills.
+        largest = {fill: shapes for fill in FILLS if (shapes := run(2, fill)) is not None}
+        fill = next(iter(largest), FILLS[0])
+        runs = [run(0, fill), run(1, fill), largest.get(fill)]
+    real = all(dim.samples(size) is not None for t in tensors.values() for size in t.shape)
+    results: list[list[Size] | None] = []
+    for index in range(len(wanted)):
+        shapes = [shapes[index] for shapes in runs if shapes is not None]
+        steady = len(largest) > 1 and len({found[index] for found in largest.values()}) == 1
+        if not steady or len(shapes) < len(runs) or len(set(map(len, shapes))) > 1:
+            results.append(None)
+            continue
+        columns = zip(*shapes, strict=True)
+        results.append([dim.unknown(min(c), max(c), c if real else None) for c in columns])
+    return results

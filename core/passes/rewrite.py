@@ -1,0 +1,150 @@
+"""The `rewrite` hook: one sweep in which plugins replace patterns of ops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..errors import Error, Unsupported
+from ..graph import Block, Op, Operand, Value, flatten, substitute, walk
+from ..registry.discovery import Plugin
+from ..registry.selection import blame
+from ..registry.versions import TensorRTVersion
+from .prune import prune
+
+MAX_DEPTH = 16  # of rewrites that rewrite each other's ops
+
+
+class Rewriter:
+    """The graph as a rewrite sees it: the ops before the current one are already rewritten."""
+
+    def __init__(self, sweep: Sweep, plugin: Plugin, op: Op) -> None:
+        self._sweep, self._plugin, self._op = sweep, plugin, op
+        self._emitted: list[Op] = []
+
+    def producer(self, value: Operand, *op_names: str) -> Op | None:
+        """Return the op that makes `value`, if it has one of `op_names` (or none is given).
+
+        An op that the user disabled or pinned, or that another plugin overrides, is never returned.
+        """
+        op = self._sweep.producers.get(value) if isinstance(value, Value) else None
+        if op is None or (op_names and op.name not in op_names):
+            return None
+        return op if self._sweep.may_absorb(op, self._plugin) else None
+
+    def uses(self, value: Value) -> int:
+        """Return how many operands and outputs read `value`. A pattern's inner values have one."""
+        return self._sweep.uses[value]
+
+    def constant(self, data: Any, dtype: DTypeLike | None = None) -> Value:
+        """Return a value that holds `data`."""
+        array = np.asarray(data, dtype)
+        return Value(array.dtype, array.shape, array)
+
+    def emit(self, op_name: str, /, *operands: Any, results: int = 1, **attrs: Any) -> Any:
+        """Add an op, and return its result, or a tuple of them if `results` is above 1.
+
+        Any op with a converter will do, including one that only a plugin defines.
+        """
+        given = tuple(tuple(item) if isinstance(item, list) else item for item in operands)
+        if not all(isinstance(value, Value) for value in flatten(given)):
+            raise Error("an operand must be a Value, a list of them or None; use graph.constant")
+        values = tuple(Value() for _ in range(results))
+        self._emitted.append(Op(op_name, given, values, attrs, _id=self._op._id))
+        return values[0] if results == 1 else values
+
+
+class Sweep:
+    """Rewrites a block. `replaced` then maps old values to new, and `authors` op ids to plugins."""
+
+    def __init__(
+        self,
+        plugins: list[Plugin],
+        target: TensorRTVersion,
+        may_rewrite: Callable[[Op, Plugin], bool],
+        pinned: Container[int],
+    ) -> None:
+        self.plugins = [plugin for plugin in plugins if plugin.implements("rewrite")]
+        self.target, self.may_rewrite, self.pinned = target, may_rewrite, pinned
+        self.replaced: dict[Value, Value] = {}
+        self.authors: dict[int, Plugin] = {}
+        self.producers: dict[Value, Op] = {}
+        self.uses: Counter[Value] = Counter()
+
+    def may_absorb(self, op: Op, plugin: Plugin) -> bool:
+        return op._id not in self.pinned and self.may_rewrite(op, plugin)
+
+    def run(self, block: Block) -> Block:
+        self.uses.update(block.outputs)
+        for op in walk(block):
+            self.uses.update(flatten(op.operands))
+            self.uses.update(value for inner in op.blocks for value in inner.outputs)
+        return prune(self._block(block))
+
+    def _block(self, block: Block) -> Block:
+        ops: list[Op] = []
+        for op in block.ops:
+            self._visit(op, ops, 0)
+        return Block(block.args, ops, tuple(flatten(substitute(block.outputs, self.replaced))))
+
+    def _visit(self, op: Op, ops: list[Op], depth: int) -> None:
+        operands = substitute(op.operands, self.replaced)
+        op = replace(op, operands=operands, blocks=tuple(map(self._block, op.blocks)))
+        for plugin in self.plugins:
+            graph = Rewriter(self, plugin, op)
+            with blame(plugin, "rewrite", op):
+                try:
+                    answer = plugin.hooks.rewrite(
+                        op_name=op.name, trt_version=self.target, op=op, graph=graph
+                    )
+                except Unsupported:
+                    continue
+                if answer is None or not self.may_rewrite(op, plugin):
+                    continue
+                if depth > MAX_DEPTH:
+                    raise Error("its rewrites never end; do not emit the pattern that you match")
+                pairs = self._pairs(op, answer)
+            self.authors.setdefault(op._id, plugin)
+            for new_op in graph._emitted:
+                self.uses.update(flatten(new_op.operands))
+            for old, new in pairs:
+                self.uses[new] += self.uses[old]
+                new.dtype, new.shape = new.dtype or old.dtype, new.shape or old.shape
+            self._release(op)
+            for new_op in graph._emitted:
+                self._visit(new_op, ops, depth + 1)
+            self.replaced.update({old: self.replaced.get(new, new) for old, new in pairs})
+            return
+        ops.append(op)
+        self.producers.update(dict.fromkeys(flatten(op.results), op))
+
+    def _pairs(self, op: Op, answer: Any) -> list[tuple[Value, Value]]:
+        given = [answer] if isinstance(answer, Value) else answer
+        new = flatten(tuple(item) if isinstance(item, list) else item for item in given)
+        old = flatten(op.results)
+        if len(new) > len(old) or any(self.uses[value] for value in old[len(new) :]):
+            raise Error(f"it returned {len(new)} values for an op with {len(old)} results")
+        pairs = list(zip(old, new, strict=False))
+        for before, after in pairs:
+            if not isinstance(after, Value) or after is before:
+                raise Error(
+                    f"it returned {after!r}, which is not a value that can replace a result"
+                )
+            if after.dtype is not None and before.dtype is not None and after.dtype != before.dtype:
+                raise Error(f"it replaced a {before.dtype} result with a {after.dtype} value")
+        return pairs
+
+    def _release(self, op: Op) -> None:
+        """Stop counting the reads of a replaced op, and of the ops that only fed it."""
+        pending = [op]
+        while pending:
+            for value in flatten(pending.pop().operands):
+                self.uses[value] -= 1
+                source = self.producers.get(value)
+                if source and not any(self.uses[result] for result in flatten(source.results)):
+                    pending.append(source)

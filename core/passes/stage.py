@@ -1,0 +1,95 @@
+"""Tracing one engine's ops afresh, from that engine's own inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..errors import Unsupported
+from ..graph import Op, Value, flatten
+from ..network import Dim, Size, Tensor, dim
+from ..network.node import INT32, INT64
+from ..runtime.ports import Port, Triple
+from .partition import Stage
+from .place import Placer
+from .probe import Unbounded
+from .tracer import Tracer
+
+
+class RefusedError(Unsupported):
+    """An op that planning had accepted cannot be part of its engine after all."""
+
+    def __init__(self, op: Op, reason: str) -> None:
+        super().__init__(reason)
+        self.op = op
+
+
+class StageTracer(Tracer):
+    """Calls the plugins that planning chose. `ports` describes each input that has a tensor."""
+
+    def __init__(self, placer: Placer, stage: Stage, names: Mapping[Value, str]) -> None:
+        super().__init__(placer.settings, blame_ranges=False)
+        self.placer, self.stage = placer, stage
+        self.ports: dict[Value, Port] = {}
+        self._renewed: dict[Size, Size] = {}
+        for value in stage.inputs:
+            planned = placer.resolve(value)
+            self.tensors[value] = tensor = self._input(planned)
+            items = None if tensor._sizes is None else list(tensor._sizes.flat)
+            port = Port(names[value], tensor.dtype.name, _triple(tensor.shape))
+            if items is not None:
+                wide = any(isinstance(item, Dim) and item._wide for item in items)
+                wide |= any(abs(item) > dim.INT32_MAX for item in items if isinstance(item, int))
+                port = replace(port, values=_triple(items), saturates=wide)
+            self.ports[value] = port
+
+    def _renew(self, size: Size) -> Size:
+        """Return a size that is read from this engine's inputs. Equal sizes stay equal."""
+        if size not in self._renewed:
+            self._renewed[size] = self.element(*Dim.bounds(size), dim.samples(size))
+        return self._renewed[size]
+
+    def _input(self, planned: Tensor) -> Tensor:
+        shape = [self._renew(size) for size in planned.shape]
+        decides = planned.dtype in (INT32, INT64) and planned._host_values is not None
+        items = [self._renew(size) for size in planned.dims()] if decides else None
+        return self.source(shape, planned.dtype, items)
+
+    def run(self) -> None:
+        for op in self.stage.ops:
+            try:
+                self.trace(op)
+            except Unsupported as refusal:
+                raise RefusedError(op, str(refusal)) from refusal
+
+    def trace(self, op: Op) -> None:
+        decision = self.placer.decisions.get(op)
+        if decision is None or decision.plugin is None:
+            raise Unsupported(f"it contains {op.name}, which planning did not convert")
+        if decision.dry:
+            self.tensors.update(self.convert(op, decision.plugin))
+        elif self.ctx._net is not None:
+            for value, tensor in self.convert(op, decision.plugin).items():
+                self.tensors[value] = self._bounded(tensor, self.placer.tensors.get(value))
+        else:
+            for value in flatten(op.results):
+                if isinstance(planned := self.placer.tensors.get(value), Tensor):
+                    self.tensors[value] = self._input(planned)
+
+    def _bounded(self, tensor: Any, planned: Any) -> Any:
+        """Give the result of a converter on the raw network the sizes that planning relied on."""
+        if isinstance(planned, Unbounded) or planned is None or planned.ndim != tensor.ndim:
+            return tensor
+        shape = []
+        for size, want in zip(tensor.shape, planned.shape, strict=True):
+            unread = isinstance(size, Dim) and size._kind == "read" and size._samples is None
+            if unread and isinstance(size, Dim) and isinstance(want, Dim):
+                size._hi, size._samples = min(size._hi, want._hi), want._samples
+            shape.append(size if isinstance(want, Dim) else want)
+        return tensor.reshape(shape)
+
+
+def _triple(sizes: Any) -> Triple:
+    columns = [dim.points(size) for size in sizes]
+    return tuple(map(min, columns)), tuple(c[1] for c in columns), tuple(map(max, columns))

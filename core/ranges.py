@@ -1,0 +1,143 @@
+"""The ranges of a model's inputs, from the user's options and a PaddleX inference.yml."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from .errors import Error
+from .graph import Graph, Value
+from .runtime.ports import Port, Triple
+
+MAX_VALUES = 64
+POINTS = ("min", "opt", "max")
+
+
+def read_config(path: Path | None, graph: Graph) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the shape ranges and sample values that an inference.yml gives, by input name."""
+    if path is None:
+        return {}, {}
+    try:
+        section = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except (OSError, yaml.YAMLError) as error:
+        raise Error(f"cannot read {path}: {error}\nMend or remove it.") from error
+    for key in ("Hpi", "backend_configs", "paddle_infer"):
+        section = section.get(key) if isinstance(section, dict) else None
+    found = []
+    for key in ("trt_dynamic_shapes", "trt_dynamic_shape_input_data"):
+        entries = (section.get(key) if isinstance(section, dict) else None) or {}
+        if not isinstance(entries, dict):
+            raise Error(f"{path}: {key} should map each input's name to its min, opt and max")
+        if len(entries) == len(graph.input_names) == 1:  # such files sometimes misname the input
+            entries = dict(zip(graph.input_names, entries.values(), strict=True))
+        found.append({name: entry for name, entry in entries.items() if name in graph.input_names})
+    return found[0], found[1]
+
+
+def input_ports(
+    graph: Graph,
+    shapes: Mapping[str, Any] | None,
+    values: Mapping[str, Any] | None,
+    config: Path | None = None,
+    required: bool = True,
+) -> list[Port]:
+    """Return a port for each input. A dynamic one with no range is an error if `required`."""
+    shapes, values = _by_name("shapes", shapes, graph), _by_name("values", values, graph)
+    needed = graph.needed_inputs()
+    wanted = [n for n, v in graph.inputs.items() if n not in shapes and None in (v.shape or ())]
+    saved = read_config(config, graph)[0] if wanted else {}
+    ports = []
+    for name, value in graph.inputs.items():
+        assert value.dtype is not None and value.shape is not None
+        triple = None
+        if name in shapes or None not in value.shape:
+            triple = _shapes(name, value, shapes.get(name, value.shape), "")
+        elif name in saved:
+            triple = _shapes(name, value, saved[name], f" in {config}")
+        elif required and name in needed:
+            raise _missing(name, value, config if saved else None)
+        bounds = _values(name, value, triple, values[name]) if name in values else None
+        ports.append(Port(name, value.dtype.name, triple, bounds))
+    return ports
+
+
+def _by_name(option: str, given: Any, graph: Graph) -> Mapping[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise Error(f'{option} must map input names to ranges, as in {{"x": (min, opt, max)}}')
+    for name in given:
+        if name not in graph.input_names:
+            inputs = ", ".join(f'"{known}"' for known in graph.input_names) or "none"
+            raise Error(f'{option} names "{name}", which is no input. The inputs are: {inputs}.')
+    return given
+
+
+def _missing(name: str, value: Value, config: Path | None) -> Error:
+    declared = value.shape or ()
+    example = [
+        tuple(size or (batch if axis == 0 else other) for axis, size in enumerate(declared))
+        for batch, other in ((1, 32), (1, 224), (8, 640))
+    ]
+    flag = ":".join("x".join(map(str, shape)) for shape in example)
+    return Error(
+        f'input "{name}" has the dynamic shape {[size or -1 for size in declared]}, and '
+        f"{f'{config} gives it no range' if config else 'no range'}.\n"
+        f'Give its min, opt and max, for example shapes={{"{name}": {tuple(example)}}}, or on the '
+        f"command line --shape {name}:{flag}"
+    )
+
+
+def _ordered(label: str, part: str, triple: Triple) -> Triple:
+    for index, column in enumerate(zip(*triple, strict=True)):
+        for a, b in ((0, 2), (0, 1), (1, 2)):
+            if column[a] > column[b]:
+                raise Error(
+                    f"{label}: at {part} {index}, {POINTS[a]} is {column[a]}, above {POINTS[b]}, "
+                    f"which is {column[b]}.\nOrder the range as (min, opt, max)."
+                )
+    return triple
+
+
+def _shapes(name: str, value: Value, given: Any, source: str) -> Triple:
+    label, declared = f'the range of input "{name}"{source}', value.shape or ()
+    try:
+        single = all(np.ndim(item) == 0 for item in given)
+        triple = tuple(
+            tuple(map(operator.index, shape)) for shape in ([given] * 3 if single else given)
+        )
+    except (TypeError, ValueError):
+        triple = ()
+    if len(triple) != len(POINTS):
+        raise Error(f"{label} is {given!r}. Give one shape, or three: (min, opt, max).")
+    for point, shape in zip(POINTS, triple, strict=True):
+        fits = all(want in (None, size) for want, size in zip(declared, shape, strict=False))
+        if len(shape) != len(declared) or not fits or not all(0 <= size < 2**31 for size in shape):
+            raise Error(
+                f"{label}: {point} is {shape}, which does not fit the model's "
+                f"{[-1 if size is None else size for size in declared]}.\n"
+                "Keep its fixed sizes, and put a size of 0 or more where it has -1."
+            )
+    return _ordered(label, "axis", triple)
+
+
+def _values(name: str, value: Value, shapes: Triple | None, given: Any) -> Triple:
+    label = f'the values of input "{name}"'
+    if value.dtype not in ("int32", "int64"):
+        raise Error(f"{label}: only int32 and int64 inputs take values=, and it is {value.dtype}")
+    if shapes is None or shapes[0] != shapes[2] or math.prod(shapes[0]) > MAX_VALUES:
+        raise Error(f"{label}: it needs a fixed shape of at most {MAX_VALUES} elements")
+    try:
+        triple = tuple(tuple(map(operator.index, np.ravel(point))) for point in given)
+    except (TypeError, ValueError):
+        triple = ()
+    count = math.prod(shapes[0])
+    if [len(point) for point in triple] != [count] * len(POINTS):
+        raise Error(f"{label} are {given!r}. Give (min, opt, max), each with {count} integers.")
+    return _ordered(label, "element", triple)

@@ -1,0 +1,1 @@
+"""Finding plugins, and choosing one converter per op."""

@@ -1,0 +1,122 @@
+"""Loading plugins from entry points, each on its own so that a broken one harms no other."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+import types
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pluggy
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from .. import hookspecs
+from ..errors import Error
+
+CORE = "paddle2trt-core"
+CODE = frozenset({".py", ".so", ".pyd"})
+
+
+@dataclass(eq=False)
+class Plugin:
+    """A plugin, loaded or not. One that failed to load has an `error` and no `hooks`."""
+
+    name: str
+    distribution: str | None = None
+    version: str | None = None
+    source: Any = None
+    hooks: Any = None
+    error: str | None = None
+    code: str | None = None  # a digest of an installed plugin's files, as they were on import
+
+    @property
+    def ops(self) -> list[str]:
+        """Return the op names that the plugin lists in its optional `ops` attribute."""
+        ops = getattr(self.source, "ops", ())
+        return sorted(ops) if isinstance(ops, list | tuple | set | frozenset) else []
+
+    def implements(self, hook: str) -> bool:
+        return self.hooks is not None and bool(getattr(self.hooks, hook).get_hookimpls())
+
+
+def _bind(plugin: Plugin, source: Any) -> None:
+    """Check the hooks of `source`, and attach them to `plugin`."""
+    source = source() if isinstance(source, type) else source
+    manager = pluggy.PluginManager(hookspecs.PROJECT)
+    manager.add_hookspecs(hookspecs)
+    manager.register(source, plugin.name)
+    manager.check_pending()
+    has = {
+        name
+        for name in ("can_convert", "convert", "rewrite")
+        if getattr(manager.hook, name).get_hookimpls()
+    }
+    if not has:
+        raise Error("it implements no hook; mark each with @core.hookimpl")
+    if len(pair := has & {"can_convert", "convert"}) == 1:
+        raise Error(f"it implements {pair.pop()} alone; can_convert and convert go together")
+    plugin.source, plugin.hooks = source, manager.hook
+
+
+@cache
+def code_digest(module_name: str) -> str:
+    """Return a digest of the code in the top-level package, or module, of an imported module."""
+    top = sys.modules[module_name.partition(".")[0]]
+    folders = [Path(folder) for folder in getattr(top, "__path__", ())]
+    files = [path for folder in folders for path in folder.rglob("*") if path.suffix in CODE]
+    digest = hashlib.sha256()
+    for path in sorted(files) if folders else [Path(top.__file__ or "")]:
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _check_core(distribution: metadata.Distribution) -> None:
+    have = metadata.version(CORE)
+    for requirement in map(Requirement, distribution.requires or ()):
+        if (
+            canonicalize_name(requirement.name) in (CORE, hookspecs.PROJECT)
+            and (requirement.marker is None or requirement.marker.evaluate({"extra": ""}))
+            and not requirement.specifier.contains(have, prereleases=True)
+        ):
+            raise Error(f"it needs {requirement}, but {CORE} {have} is installed; upgrade the core")
+
+
+def discover(blocked: frozenset[str] = frozenset()) -> list[Plugin]:
+    """Return the installed plugins by name. Blocked ones are listed but never imported."""
+    points = metadata.entry_points(group=hookspecs.PROJECT)
+    uses = Counter(point.name for point in points)
+    plugins = []
+    for point in points:
+        assert point.dist is not None
+        name = point.name if uses[point.name] == 1 else f"{point.dist.name}:{point.name}"
+        plugin = Plugin(name, point.dist.name, point.dist.version)
+        plugins.append(plugin)
+        if blocked & {name, point.dist.name}:
+            continue
+        try:
+            _check_core(point.dist)
+            _bind(plugin, point.load())
+            plugin.code = code_digest(point.module)
+        except (Exception, SystemExit) as error:
+            kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+            plugin.error = f"{kind}{error}"
+    return sorted(plugins, key=lambda plugin: plugin.name)
+
+
+def adopt(source: Any) -> Plugin:
+    """Return a plugin for an object or module that the user passed in."""
+    named = isinstance(source, type | types.ModuleType)
+    default = source.__name__ if named else type(source).__name__
+    name = getattr(source, "name", None)
+    plugin = Plugin(name if isinstance(name, str) else default)
+    try:
+        _bind(plugin, source)
+    except Exception as error:
+        raise Error(f'plugin "{plugin.name}" cannot be used: {error}') from error
+    return plugin

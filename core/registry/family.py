@@ -1,0 +1,164 @@
+"""A plugin whose hooks are generated from decorated functions."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..errors import Error
+from ..graph import Op
+from ..hookspecs import Accept, Refuse, hookimpl
+from .versions import TensorRTVersion, parse_spec
+
+if TYPE_CHECKING:
+    from ..network import Context
+    from ..passes.rewrite import Rewriter
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+INJECTED = frozenset({"ctx", "op"})
+ONE_TENSOR = re.compile(r"(<class ')?(\w+\.)*Tensor('>)?( \| None)?")
+
+
+@dataclass
+class Converter:
+    """A decorated function, and what its signature says about the op."""
+
+    function: Callable[..., Any]
+    trt_version: str | None
+    priority: int
+    ignores: Mapping[str, str]
+
+    def __post_init__(self) -> None:
+        parameters = inspect.signature(self.function).parameters.values()
+        keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+        operands = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        self.keywords = {p.name for p in keywords}
+        self.required = {p.name for p in keywords if p.default is p.empty} - INJECTED
+        self.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self.single = {i for i, p in enumerate(operands) if ONE_TENSOR.fullmatch(str(p.annotation))}
+
+    def objection(self, op: Op) -> str | None:
+        """Return why the function does not fit the op's attributes, if it does not."""
+        unread = op.attrs.keys() - self.keywords - self.ignores.keys()
+        if unread and not self.takes_any:
+            return f"the converter does not handle the attribute {', '.join(sorted(unread))}"
+        if missing := self.required - op.attrs.keys():
+            return f"the op lacks the attribute {', '.join(sorted(missing))}"
+        return None
+
+    def __call__(self, op: Op, inputs: Sequence[Any], ctx: Context) -> Any:
+        # Paddle passes a shape or an axis list either as one tensor or as a list of scalars.
+        operands = [
+            ctx._pack(item) if index in self.single and isinstance(item, list) else item
+            for index, item in enumerate(inputs)
+        ]
+        attrs = {
+            name: value
+            for name, value in op.attrs.items()
+            if name in self.keywords or (self.takes_any and name not in self.ignores)
+        }
+        injected = {
+            name: item for name, item in (("ctx", ctx), ("op", op)) if name in self.keywords
+        }
+        return self.function(*operands, **{**attrs, **injected})
+
+
+class Family:
+    """A plugin made of decorated functions. Point a `paddle2trt` entry point at it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._converters: dict[str, list[Converter]] = {}
+        self._rewriters: dict[str, list[tuple[str | None, Callable[..., Any]]]] = {}
+
+    @property
+    def ops(self) -> list[str]:
+        """The names of the ops that have a converter."""
+        return sorted(self._converters)
+
+    def converter(
+        self,
+        *op_names: str,
+        trt_version: str | None = None,
+        priority: int = 0,
+        ignores: Mapping[str, str] | None = None,
+    ) -> Callable[[Function], Function]:
+        """Register a function that converts `op_names`.
+
+        Operands arrive by position and attributes as keyword-only arguments, as do `ctx` and `op`
+        if the function names them. An op with an attribute that the function does not take is
+        refused, unless `ignores` maps that attribute to the reason why it cannot affect a result.
+        """
+        _check(op_names, trt_version)
+
+        def register(function: Function) -> Function:
+            converter = Converter(function, trt_version, priority, ignores or {})
+            for name in op_names:
+                self._converters.setdefault(name, []).append(converter)
+            return function
+
+        return register
+
+    def rewriter(
+        self, *op_names: str, trt_version: str | None = None
+    ) -> Callable[[Function], Function]:
+        """Register `function(op, graph)` as a rewrite of patterns that end in `op_names`."""
+        _check(op_names, trt_version)
+
+        def register(function: Function) -> Function:
+            for name in op_names:
+                self._rewriters.setdefault(name, []).append((trt_version, function))
+            return function
+
+        return register
+
+    def _pick(self, op_name: str, trt_version: TensorRTVersion) -> Converter | None:
+        fitting = [c for c in self._converters[op_name] if trt_version.matches(c.trt_version)]
+        fitting.sort(key=lambda converter: -converter.priority)
+        if len(fitting) > 1 and fitting[0].priority == fitting[1].priority:
+            first, second = (converter.function.__name__ for converter in fitting[:2])
+            raise Error(f"{first} and {second} both cover {trt_version._title} at one priority")
+        return fitting[0] if fitting else None
+
+    @hookimpl
+    def can_convert(
+        self, op_name: str, trt_version: TensorRTVersion, op: Op
+    ) -> Accept | Refuse | None:
+        if op_name not in self._converters:
+            return None
+        converter = self._pick(op_name, trt_version)
+        if converter is None:
+            specs = " or ".join(str(c.trt_version) for c in self._converters[op_name])
+            return Refuse(f"needs TensorRT {specs}, and the target is {trt_version}")
+        objection = converter.objection(op)
+        return Refuse(objection) if objection else Accept(converter.priority, dry_run=True)
+
+    @hookimpl
+    def convert(
+        self,
+        op_name: str,
+        trt_version: TensorRTVersion,
+        op: Op,
+        inputs: Sequence[Any],
+        ctx: Context,
+    ) -> Any:
+        converter = self._pick(op_name, trt_version)
+        assert converter is not None
+        return converter(op, inputs, ctx)
+
+    @hookimpl
+    def rewrite(self, op_name: str, trt_version: TensorRTVersion, op: Op, graph: Rewriter) -> Any:
+        for spec, function in self._rewriters.get(op_name, ()):
+            if trt_version.matches(spec) and (values := function(op, graph)) is not None:
+                return values
+        return None
+
+
+def _check(op_names: Sequence[str], trt_version: str | None) -> None:
+    if not op_names or not all(isinstance(name, str) and "." in name for name in op_names):
+        raise Error(f'expected op names with their dialect, such as "pd_op.relu", not {op_names}')
+    if trt_version is not None:
+        parse_spec(trt_version)

@@ -1,0 +1,232 @@
+"""Running a TensorRT engine: execution contexts, and a CUDA graph for each frequent shape."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..network.adapters import Adapter
+from .arrays import DeviceArray
+from .cuda import DeviceMemory, Gpu, ok
+from .feeds import overflow
+from .model import STATUS, EngineStep
+from .ports import Port
+from .transfer import Binding
+
+MAX_GRAPHS = 8
+MEMORY = 1024  # calls after which the counts of shapes are halved, so that old favourites fade
+
+
+@dataclass(eq=False)
+class Slot:
+    """An execution context, set up for the inputs that `key` describes.
+
+    A CUDA graph depends on the state of the context that it was captured from, so each graph has a
+    context of its own. They all share one block of activation memory.
+    """
+
+    context: Any
+    key: Any = None
+    graph: Graph | None = None
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+
+class Graph:
+    def __init__(self, gpu: Gpu, captured: Any) -> None:
+        self.handle = ok(gpu.cu.cuGraphInstantiate(captured, 0))
+        gpu.when_dropped(self, gpu.cu.cuGraphExecDestroy, self.handle)
+
+
+class Engine:
+    """An engine on one GPU. Calls from several threads take turns."""
+
+    def __init__(self, step: EngineStep, adapter: Adapter, gpu: Gpu) -> None:
+        self.step, self.adapter, self.gpu = step, adapter, gpu
+        self._lock = threading.Lock()
+        with gpu:
+            self.engine = engine = adapter.deserialize(step.blob, gpu.index)
+
+            def bind(port: Port) -> Binding:
+                on_host = engine.get_tensor_location(port.name) == adapter.trt.TensorLocation.HOST
+                return Binding(gpu, port, step.held[port.name], on_host)
+
+            self.inputs, self.outputs = list(map(bind, step.inputs)), list(map(bind, step.outputs))
+            self._activations = DeviceMemory(gpu, max(adapter.activation_bytes(engine), 1))
+            self._capture_stream, self._done = gpu.new_stream(), gpu.new_event()
+            gpu.when_dropped(self, gpu.cu.cuStreamDestroy, self._capture_stream)
+            gpu.when_dropped(self, gpu.cu.cuEventDestroy, self._done)
+            self.plain = self._new_slot()  # enqueues whatever has no graph
+        self.graphs: dict[Any, Slot] = {}
+        self.capturable = not any(binding.on_host for binding in self.outputs)
+        self._counts: Counter[Any] = Counter()
+        self._calls = 0
+        self._busy_on: Any = None  # the stream of a call that returned without waiting
+        self._allocator = _allocator(adapter.trt, {b.name: b for b in self.outputs})
+
+    def _new_slot(self) -> Slot:
+        return Slot(self.adapter.create_context(self.engine, self._activations))
+
+    def run(
+        self, arrays: Mapping[str, Any], stream: Any, on_device: bool, wait: bool
+    ) -> dict[str, Any]:
+        """Return the outputs by name. Unless `wait`, those `on_device` may not be done yet."""
+        cu = self.gpu.cu
+        with self._lock, self.gpu:
+            feeds = [arrays[binding.name] for binding in self.inputs]
+            key = tuple(
+                data.tobytes() if binding.on_host else data.shape
+                for binding, data in zip(self.inputs, feeds, strict=True)
+            )
+            slot = self.graphs.get(key)
+            if self._busy_on is not None:
+                resident = all(isinstance(data, DeviceArray) for data in feeds)
+                if slot is None or not resident:  # the host is about to touch what that call uses
+                    ok(cu.cuEventSynchronize(self._done))
+                elif int(self._busy_on) != int(stream):
+                    ok(cu.cuStreamWaitEvent(stream, self._done, 0))
+            try:
+                if slot is None or slot.graph is None:
+                    slot, narrowed = self._enqueue(key, feeds, stream)
+                else:
+                    narrowed = self._load(feeds, stream)
+                    ok(cu.cuGraphLaunch(slot.graph.handle, stream))
+                self._count(key)
+                results: dict[str, Any] = {}
+                pending = {}
+                for binding in self.outputs:
+                    shape = slot.shapes[binding.name]
+                    if on_device and binding.name != STATUS and not binding.on_host:
+                        results[binding.name] = binding.to_device(shape, stream)
+                    else:
+                        pending[binding.name] = binding.to_host(shape, stream)
+            except BaseException:
+                cu.cuStreamSynchronize(stream)  # so that the next call finds its buffers idle
+                raise
+            if wait or pending or narrowed:
+                ok(cu.cuStreamSynchronize(stream))
+                self._busy_on = None
+            else:
+                ok(cu.cuEventRecord(self._done, stream))
+                self._busy_on = stream
+            for binding in narrowed:
+                if binding.overflowed():
+                    raise overflow(binding.port)
+            for name, finish in pending.items():
+                results[name] = finish()
+        self.step.raise_for(int(results.pop(STATUS, 0)))
+        return results
+
+    def _load(self, feeds: list[Any], stream: Any) -> list[Binding]:
+        """Copy the inputs in, and return those whose int64 values the GPU is checking."""
+        narrowed = []
+        for binding, data in zip(self.inputs, feeds, strict=True):
+            if not isinstance(data, DeviceArray):
+                binding.load_host(data, stream)
+            elif binding.load_device(data, stream):
+                narrowed.append(binding)
+        return narrowed
+
+    def _enqueue(self, key: Any, feeds: list[Any], stream: Any) -> tuple[Slot, list[Binding]]:
+        """Run without a graph, and capture one for next time if the shape has earned it."""
+        pairs = zip(self.inputs, feeds, strict=True)
+        if any([b.reserve(math.prod(data.shape) * b.held.itemsize) for b, data in pairs]):  # noqa: C419
+            self._forget()
+        narrowed = self._load(feeds, stream)
+        slot = self._slot_for(key)
+        if slot.key != key:
+            self._configure(slot, key, feeds)
+        if not slot.context.execute_async_v3(int(stream)):
+            slot.key = None
+            raise self.adapter.failure("the engine failed to run")
+        slot.shapes.update(self._allocator.shapes)
+        if slot is not self.plain:
+            ok(self.gpu.cu.cuStreamSynchronize(stream))
+            self._capture(slot)
+        return slot, narrowed
+
+    def _forget(self) -> None:
+        """Drop all that holds the address of a buffer that has moved."""
+        self.graphs.clear()
+        self.plain.key = None
+
+    def _count(self, key: Any) -> None:
+        self._counts[key] += 1
+        self._calls += 1
+        if self._calls % MEMORY == 0:
+            self._counts = Counter({key: n // 2 for key, n in self._counts.items() if n > 1})
+
+    def _slot_for(self, key: Any) -> Slot:
+        """Return a context to capture in if `key` is seen again, and more than the rarest graph."""
+        seen = self._counts[key]
+        if not self.capturable or not seen:
+            return self.plain
+        if len(self.graphs) < MAX_GRAPHS:
+            return self._new_slot()
+        rarest = min(self.graphs, key=self._counts.__getitem__)
+        if seen <= 2 * self._counts[rarest] + 4:  # a margin, or equally rare shapes would churn
+            return self.plain
+        return Slot(self.graphs.pop(rarest).context)
+
+    def _configure(self, slot: Slot, key: Any, feeds: list[Any]) -> None:
+        context, slot.key = slot.context, None
+        for binding, data in zip(self.inputs, feeds, strict=True):
+            accepted = context.set_input_shape(binding.name, data.shape)
+            if not (accepted and context.set_tensor_address(binding.name, binding.address)):
+                raise self.adapter.failure(f'the engine rejects the input "{binding.name}"')
+        for binding in self.outputs:
+            shape = context.get_tensor_shape(binding.name)
+            if shape.__len__() < 0:
+                shapes = ", ".join(
+                    f"{b.name}={d.shape}" for b, d in zip(self.inputs, feeds, strict=True)
+                )
+                raise self.adapter.failure(
+                    f"the model cannot run on inputs of these shapes: {shapes}"
+                )
+            if -1 in tuple(shape):  # the data decides, so TensorRT asks for memory as it runs
+                self.capturable = False
+                context.set_output_allocator(binding.name, self._allocator)
+                continue
+            slot.shapes[binding.name] = tuple(shape)
+            if binding.reserve(math.prod(shape) * binding.held.itemsize):
+                self._forget()
+            context.set_tensor_address(binding.name, binding.address)
+        slot.key = key
+
+    def _capture(self, slot: Slot) -> None:
+        cu, stream = self.gpu.cu, self._capture_stream
+        ok(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        try:
+            # If this fails, the capture can still end well, with a graph that runs nothing.
+            enqueued = slot.context.execute_async_v3(int(stream))
+        finally:
+            failed, captured = cu.cuStreamEndCapture(stream)
+        if enqueued and not failed:
+            slot.graph = Graph(self.gpu, captured)
+            self.graphs[slot.key] = slot
+        else:
+            self.capturable = False
+            self.adapter.log.clear()
+        if not failed:
+            cu.cuGraphDestroy(captured)
+
+
+def _allocator(trt: Any, bindings: dict[str, Binding]) -> Any:
+    class Allocator(trt.IOutputAllocator):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.IOutputAllocator.__init__(self)
+            self.shapes: dict[str, tuple[int, ...]] = {}
+
+        def reallocate_output(self, name: str, memory: int, size: int, *_: Any) -> int:
+            bindings[name].reserve(size)
+            return bindings[name].address
+
+        reallocate_output_async = reallocate_output
+
+        def notify_shape(self, name: str, shape: Any) -> None:
+            self.shapes[name] = tuple(shape)
+
+    return Allocator()

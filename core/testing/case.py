@@ -1,0 +1,103 @@
+"""One row of a converter's test table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..graph import Array
+
+
+class Input:
+    """An input of a case, with one shape or three: min, opt and max.
+
+    Axes on which they differ are dynamic. The data is uniform in `low..high`, or is `data`: an
+    array, or a function of `(rng, shape)`. With `values=(min, opt, max)` it is an integer input
+    that decides a shape, and takes those values. With `constant` it is a weight of the program.
+    """
+
+    def __init__(
+        self,
+        *shapes: Sequence[int],
+        dtype: str | None = None,
+        low: float = -3,
+        high: float = 3,
+        data: Any = None,
+        values: Sequence[Any] | None = None,
+        constant: bool = False,
+    ) -> None:
+        fixed = values[0] if values is not None else None if callable(data) else data
+        if fixed is not None:
+            shapes = shapes or (np.shape(fixed),)
+            kind = np.asarray(fixed).dtype
+            dtype = dtype or (kind.name if kind.kind != "f" or hasattr(fixed, "dtype") else None)
+        if len(shapes) not in (1, 3):
+            raise ValueError("give one shape, or three: min, opt and max")
+        self._shapes = [tuple(shape) for shape in shapes] * (3 // len(shapes))
+        self._dtype = np.dtype(dtype or "float32")
+        self._low, self._high, self._data, self._values = low, high, data, values
+        self._constant = constant
+
+    def _declared(self) -> list[int]:
+        return [
+            sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*self._shapes, strict=True)
+        ]
+
+    def _sample(self, rng: np.random.Generator, point: int) -> Array:
+        shape, data = self._shapes[point], self._data
+        if self._values is not None:
+            data = self._values[point]
+        elif callable(data):
+            data = data(rng, shape)
+        elif data is None and self._dtype.kind == "b":
+            data = rng.random(shape) < 0.5
+        elif data is None and self._dtype.kind in "iu":
+            low = max(self._low, 0) if self._dtype.kind == "u" else self._low
+            data = rng.integers(int(low), int(self._high), shape, endpoint=True)
+        elif data is None:  # exact in fp16, so that comparisons and rounding agree with fp32
+            data = np.asarray(rng.uniform(self._low, self._high, shape)).astype("float16")
+        return np.array(np.broadcast_to(np.asarray(data, self._dtype), shape), order="C")
+
+
+class Case:
+    """`function` takes a Paddle value for each input, and returns one value or several.
+
+    `op` names the op under test, or several. It is not folded, and must end up in TensorRT. An
+    input is an `Input`, or an array to feed as it is.
+
+    Args:
+        refuses: Part of the reason why the op must be left to Paddle instead.
+        raises: Part of the error that running must raise instead. This and `refuses` may map
+            version specs to texts, and then hold for those versions only.
+        expected: Another Paddle function that gives the right result, for an op that has no CPU
+            kernel.
+        precisions: Where fp16 cannot be right, as when it would reorder close scores, ("fp32",).
+        tolerance: Tolerances by precision, in place of 1e-4 for fp32 and 1e-2 for fp16.
+        plugins: Plugin objects to use besides the installed ones.
+        name: Added to the test's id.
+    """
+
+    def __init__(
+        self,
+        op: str | Sequence[str],
+        function: Callable[..., Any],
+        *inputs: Input | Array,
+        refuses: str | Mapping[str, str] | None = None,
+        raises: str | Mapping[str, str] | None = None,
+        expected: Callable[..., Any] | None = None,
+        precisions: Sequence[str] = ("fp32", "fp16"),
+        tolerance: Mapping[str, float] | None = None,
+        plugins: Sequence[Any] = (),
+        name: str = "",
+    ) -> None:
+        self._ops = (op,) if isinstance(op, str) else tuple(op)
+        self._function, self._expected = function, expected
+        self._inputs = [i if isinstance(i, Input) else Input(data=np.asarray(i)) for i in inputs]
+        self._refuses, self._raises, self._precisions = refuses, raises, precisions
+        self._tolerance = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 8e-2, **(tolerance or {})}
+        self._plugins, self._name = plugins, name
+
+    def __repr__(self) -> str:
+        return "-".join(filter(None, (self._ops[0].partition(".")[2], self._name)))

@@ -1,0 +1,111 @@
+"""Proving the numbers: a compiled model against Paddle, output by output and then op by op."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from .building.engine import Backend, build_model
+from .comparison import compare
+from .errors import Error
+from .frontend.execute import evaluate, observe, private_randomness
+from .graph import Array, Value, flatten
+from .passes.prune import prune
+from .runtime.compiled import Compiled
+from .samples import sample_feeds
+
+if TYPE_CHECKING:
+    from .compilation import Compilation
+
+TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 1e-1}
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The result of `Compiled.verify`. It is true if every output matches. Print it to see why."""
+
+    _tolerance: float
+    _outputs: list[dict[str, Any]]
+    _first_divergence: dict[str, Any] | None
+
+    @property
+    def ok(self) -> bool:
+        return all(output["ok"] for output in self._outputs)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as JSON data. An error that no tolerance would pass is None."""
+        return {"ok": self.ok} | {key[1:]: item for key, item in asdict(self).items()}
+
+    def __str__(self) -> str:
+        def line(title: str, row: dict[str, Any]) -> str:
+            error = row["relative_error"]
+            facts = [] if error is None else [f"relative error {error:.2g}"]
+            return f"{title}: {'; '.join(facts if row['ok'] else [*facts, row['detail']])}"
+
+        lines = [line(f"{'ok' if o['ok'] else 'MISMATCH'} {o['name']}", o) for o in self._outputs]
+        if first := self._first_divergence:
+            lines.append(
+                line(f"The first op that diverges is {first['name']}#{first['id']}", first)
+            )
+        elif not self.ok:
+            lines.append("No op diverges once each result is an output, so a fusion is at fault.")
+        verdict = "matches" if self.ok else "does not match"
+        return "\n".join([*lines, f"The model {verdict} Paddle within {self._tolerance:g}."])
+
+
+def _row(actual: Array, expected: Array, tolerance: float) -> dict[str, Any]:
+    difference = compare(actual, expected)
+    error = difference.relative_error
+    finite = error if error < float("inf") else None
+    return {"ok": error <= tolerance, "relative_error": finite, "detail": difference.detail}
+
+
+def verify(
+    compilation: Compilation,
+    backend: Backend,
+    compiled: Compiled,
+    feeds: Mapping[str, Any] | None,
+    tolerance: float | None,
+) -> Verification:
+    graph = compilation.graph
+    allowed = TOLERANCES[compilation.options.precision] if tolerance is None else tolerance
+    if not 0 <= allowed < float("inf"):
+        raise Error(f"the tolerance is {tolerance}. Give a relative error, such as 1e-3.")
+    feeds = sample_feeds(compilation) if feeds is None else feeds
+    actual, arrays = compiled.run(feeds), compilation.host_feeds(feeds)
+    by_value = {graph.inputs[name]: data for name, data in arrays.items()}
+    with private_randomness():
+        expected = evaluate(prune(graph.block), by_value)
+        triples = zip(graph.output_names, actual, expected, strict=True)
+        rows = [{"name": name} | _row(got, want, allowed) for name, got, want in triples]
+        matches = all(row["ok"] for row in rows)
+        first = (
+            None if matches else _first_divergence(compilation, backend, arrays, by_value, allowed)
+        )
+    return Verification(allowed, rows, first)
+
+
+def _first_divergence(
+    compilation: Compilation,
+    backend: Backend,
+    arrays: Mapping[str, Array],
+    by_value: Mapping[Value, Array],
+    tolerance: float,
+) -> dict[str, Any] | None:
+    """Build the model again with every op's results as outputs, and compare them in order."""
+    plan = compilation.planner.plan(expose=True)
+    model = build_model(plan, backend, replace(compilation.options, optimization_level=0), None)
+    outputs = Compiled(model, backend.gpu.index if backend.gpu else 0).run(arrays)
+    actual = dict(zip(plan.graph.block.outputs, outputs, strict=True))
+    for op, results in observe(plan.source.block, by_value):
+        for value in flatten(op.results):
+            got = actual.get(plan.replaced.get(value, value), value.constant)
+            if value in results and got is not None:
+                row = _row(got, results[value], tolerance)
+                if not row["ok"]:
+                    return {"name": op.name, "id": op._id} | row
+    return None
