@@ -1,5 +1,6 @@
 """paddle2trt converters: ops that create or assign tensors."""
 
+from . import filling, matrices, sequences  # noqa: F401
 from .registry import family
 
 __all__ = ["family"]

@@ -1,5 +1,4 @@
-"""paddle2trt converters: ops that reshape, slice, join and index tensors."""
-
+from . import gathering, joining, padding, repeating, reshaping, scattering, slicing  # noqa: F401
 from .registry import family
 
 __all__ = ["family"]

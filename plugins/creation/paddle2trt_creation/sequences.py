@@ -1,0 +1,50 @@
+"""Ops that make evenly spaced numbers, and grids of them."""
+
+import numpy as np
+
+from core import Context, Dim, Tensor, Unsupported
+
+from .filling import DType
+from .registry import family
+
+
+@family.converter("pd_op.arange")
+def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: DType, ctx: Context) -> Tensor:
+    if step.constant == 0:
+        raise Unsupported("the step is 0")
+    with ctx.fp32():
+        working = "float32" if dtype == np.float16 else dtype
+        start, end, step = (item.cast(working).reshape() for item in (start, end, step))
+        if dtype.kind == "f":
+            (count,) = ((end - start) / step).unary("ceil").dims()
+        else:
+            (first,), (last,), (stride,) = start.dims(), end.dims(), step.dims()
+            count = -((first - last) // stride)
+        return (start + ctx.arange(Dim.max(count, 0)).cast(working) * step).cast(dtype)
+
+
+@family.converter("pd_op.linspace")
+def linspace(start: Tensor, stop: Tensor, number: Tensor, *, dtype: DType, ctx: Context) -> Tensor:
+    """Paddle counts the first half up from `start`, and the second half down from `stop`."""
+    (count,) = number.dims()
+    start, stop = start.cast(dtype).reshape(), stop.cast(dtype).reshape()
+    gaps, half = Dim.max(count - 1, 1), Dim.max(count // 2, 1)
+    if dtype.kind != "f":
+        if start.constant is None or stop.constant is None or isinstance(count, Dim):
+            raise Unsupported("integer results are truncated from float64, which TensorRT lacks")
+        first, last, at = start.item(), stop.item(), np.arange(count)
+        gap = (last - first) / int(gaps)
+        return ctx.constant(np.where(at < half, first + gap * at, last - gap * (gaps - at)), dtype)
+    with ctx.fp32():
+        start, stop, index = start.cast("float32"), stop.cast("float32"), ctx.arange(count)
+        step = (stop - start) / gaps
+        return (index < half).where(start + step * index, stop - step * (gaps - index)).cast(dtype)
+
+
+@family.converter("pd_op.meshgrid")
+def meshgrid(lines: list[Tensor]) -> list[Tensor]:
+    shape = [line.size for line in lines]
+    return [
+        line.reshape([size if i == axis else 1 for i, size in enumerate(shape)]).expand(shape)
+        for axis, line in enumerate(lines)
+    ]
