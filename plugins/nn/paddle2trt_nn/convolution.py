@@ -1,0 +1,241 @@
+"""Convolutions and transposed convolutions, in two and three dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from core import Context, Dim, Net, Size, Tensor, Unsupported
+
+from .activation import relu, sigmoid, silu
+from .layout import Pads, along, channel_axis, is_fixed, require_float, resolve_pads, set_pads
+from .registry import family
+
+CONVOLUTIONS = ("pd_op.conv2d", "pd_op.depthwise_conv2d", "pd_op.conv3d")
+TRANSPOSED_2D = ("pd_op.conv2d_transpose", "pd_op.depthwise_conv2d_transpose")
+
+
+def _window(x: Tensor, kernel: Tensor) -> list[int]:
+    """Return the filter's spatial sizes, if TensorRT can slide it over a channels-first `x`."""
+    require_float(x)
+    if not is_fixed(x.shape[1], *kernel.shape):
+        raise Unsupported("TensorRT needs a fixed number of channels and a filter of fixed shape")
+    return [int(size) for size in kernel.shape[2:]]
+
+
+def _slide(
+    ctx: Context,
+    method: str,
+    x: Tensor,
+    kernel: Tensor,
+    bias: Tensor | None,
+    shape: Sequence[Size],
+    pads: Pads,
+    **settings: Any,
+) -> Tensor:
+    """Return the result of the layer that the network's `method` adds."""
+    offsets = None if bias is None or kernel.constant is None else bias.constant
+
+    def build(net: Net, raw: Any, computed: Any = None) -> Any:
+        weights = net.weights(np.empty(0) if kernel.constant is None else kernel.constant)
+        biases = net.weights(np.empty(0) if offsets is None else offsets)
+        layer = getattr(net.network, method)(raw, shape[1], kernel.shape[2:], weights, biases)
+        if computed is not None:
+            layer.set_input(1, computed)
+        for name, setting in settings.items():
+            setattr(layer, name, setting)
+        set_pads(layer, net.trt, pads)
+        return layer
+
+    y = ctx.layer(build, x, *([kernel] if kernel.constant is None else []), shape=shape)
+    return y if bias is None or offsets is not None else y + along(bias, 1, y.ndim)
+
+
+@family.converter(*CONVOLUTIONS, "nn.convolution")
+def convolution(
+    x: Tensor,
+    kernel: Tensor,
+    bias: Tensor | None = None,
+    *,
+    strides: list[int],
+    paddings: list[int],
+    padding_algorithm: str,
+    dilations: list[int],
+    groups: int,
+    data_format: str,
+    ctx: Context,
+) -> Tensor:
+    channels = channel_axis(data_format, x.ndim)
+    x = x.moveaxis(channels, 1)
+    window, lengths = _window(x, kernel), x.shape[2:]
+    pads = resolve_pads(padding_algorithm, paddings, lengths, window, strides)
+    if padding_algorithm == "SAME":  # Paddle drops the dilation
+        dilations = [1] * len(window)
+    sizes = [
+        (length - 1) // stride + 1
+        if padding_algorithm == "SAME"
+        else (length + sum(pad) - (size - 1) * dilation - 1) // stride + 1
+        for length, pad, size, stride, dilation in zip(
+            lengths, pads, window, strides, dilations, strict=True
+        )
+    ]
+    shape = [x.shape[0], kernel.shape[0], *sizes]
+    settings = {"stride_nd": strides, "dilation_nd": dilations, "num_groups": groups}
+    y = _slide(ctx, "add_convolution_nd", x, kernel, bias, shape, pads, **settings)
+    return y.moveaxis(1, channels)
+
+
+def _lengthened(ctx: Context, kernel: Tensor, taps: Sequence[int]) -> Tensor:
+    """Return the filter with more zeros at the end of each spatial axis."""
+    if not any(taps):
+        return kernel
+    widths = [(0, 0), (0, 0), *((0, count) for count in taps)]
+    if kernel.constant is None:
+        return kernel.pad(widths)
+    return ctx.constant(np.pad(kernel.constant, widths))
+
+
+@family.converter(*TRANSPOSED_2D, "nn.transposed_convolution")
+def transposed_convolution(
+    x: Tensor,
+    kernel: Tensor,
+    output_size: Tensor | None,
+    bias: Tensor | None = None,
+    *,
+    strides: list[int],
+    paddings: list[int],
+    output_padding: list[int],
+    padding_algorithm: str,
+    dilations: list[int],
+    groups: int,
+    data_format: str,
+    ctx: Context,
+) -> Tensor:
+    channels = channel_axis(data_format, x.ndim)
+    x = x.moveaxis(channels, 1)
+    window, lengths = _window(x, kernel), x.shape[2:]
+    pads = resolve_pads(padding_algorithm, paddings, lengths, window, strides)
+    if padding_algorithm == "SAME":  # Paddle drops the dilation
+        dilations = [1] * len(window)
+    asked = [] if output_size is None else output_size.dims()
+
+    # Paddle's result is a part of the unpadded one, and may reach past its end.
+    sizes: list[Size] = []
+    whole: list[Size] = []
+    taps: list[int] = []
+    for axis, (before, after) in enumerate(pads):
+        stride, dilation = strides[axis], dilations[axis]
+        reach = (lengths[axis] - 1) * stride + (window[axis] - 1) * dilation + 1
+        least = reach - before - after
+        extra = asked[axis] - least if asked else output_padding[axis] if output_padding else 0
+        fewest, most = Dim.bounds(extra)
+        if asked and (most < 0 or fewest >= stride):
+            raise Unsupported("output_size does not fit the input's size and the stride")
+        overhang = max((min(most, stride - 1) if asked else most) - Dim.bounds(after)[0], 0)
+        taps.append(-(-overhang // dilation))
+        whole.append(reach + taps[-1] * dilation)
+        sizes.append(least + extra)
+
+    crops: Pads = [
+        (before, total - before - size)
+        for (before, _), total, size in zip(pads, whole, sizes, strict=True)
+    ]
+    native = all(is_fixed(*crop) for crop in crops)
+    y = _slide(
+        ctx,
+        "add_deconvolution_nd",
+        x,
+        _lengthened(ctx, kernel, taps),
+        bias,
+        [x.shape[0], kernel.shape[1] * groups, *(sizes if native else whole)],
+        crops if native else [(0, 0)] * len(crops),
+        stride_nd=strides,
+        dilation_nd=dilations,
+        num_groups=groups,
+    )
+    if not native:
+        for axis, ((before, _), size) in enumerate(zip(crops, sizes, strict=True), 2):
+            y = y.narrow(axis, before, size)
+    return y.moveaxis(1, channels)
+
+
+@family.converter("pd_op.conv3d_transpose")
+def conv3d_transpose(
+    x: Tensor,
+    kernel: Tensor,
+    *,
+    strides: list[int],
+    paddings: list[int],
+    output_padding: list[int],
+    output_size: list[int],
+    padding_algorithm: str,
+    dilations: list[int],
+    groups: int,
+    data_format: str,
+    ctx: Context,
+) -> Tensor:
+    return transposed_convolution(
+        x,
+        kernel,
+        ctx.constant(output_size, "int64"),
+        strides=strides,
+        paddings=paddings,
+        output_padding=output_padding,
+        padding_algorithm=padding_algorithm,
+        dilations=dilations,
+        groups=groups,
+        data_format=data_format,
+        ctx=ctx,
+    )
+
+
+@family.converter(
+    "pd_op.fused_conv2d_add_act",
+    ignores=dict.fromkeys(("exhaustive_search", "workspace_size_MB"), "it only tunes cuDNN"),
+)
+def fused_conv2d_add_act(
+    x: Tensor,
+    kernel: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    *,
+    strides: list[int],
+    paddings: list[int],
+    padding_algorithm: str,
+    dilations: list[int],
+    groups: int,
+    data_format: str,
+    activation: str,
+    split_channels: list[int],
+    fuse_alpha: float,
+    ctx: Context,
+) -> tuple[Tensor, list[Tensor] | None]:
+    activations: dict[str, Callable[[Tensor], Tensor]] = {
+        "identity": lambda y: y,
+        "relu": relu,
+        "sigmoid": sigmoid,
+        "swish": silu,
+        "tanh": lambda y: y.activation("tanh"),
+        "leaky_relu": lambda y: y.activation("leaky_relu", fuse_alpha),
+    }
+    if activation not in activations:
+        raise Unsupported(f"the fused activation {activation!r} is unknown")
+    channels = channel_axis(data_format, x.ndim)
+    y = convolution(
+        x,
+        kernel.moveaxis(channels, 1),  # this op lays its filter out like its input
+        bias,
+        strides=strides,
+        paddings=paddings,
+        padding_algorithm=padding_algorithm,
+        dilations=dilations,
+        groups=groups,
+        data_format=data_format,
+        ctx=ctx,
+    )
+    y = activations[activation](y if residual is None else y + residual)
+    ends = zip(accumulate(split_channels), split_channels, strict=True)
+    return y, [y.narrow(channels, end - size, size) for end, size in ends] or None

@@ -1,0 +1,216 @@
+"""Resizing images: by TensorRT's layer where it samples as Paddle does, and otherwise by gathers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from core import Context, Dim, Net, Op, Size, Tensor, Unsupported
+
+from .layout import along, channel_axis, is_fixed
+from .registry import family
+
+MODES = {
+    "nearest": "NEAREST",
+    "linear": "LINEAR",
+    "bilinear": "LINEAR",
+    "trilinear": "LINEAR",
+    "bicubic": "CUBIC",
+}
+CUBIC_COEFFICIENT = -0.75
+MOST_LENGTHS_TRIED = 1 << 20
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis to resize. With a `scale`, samples are 1 / scale apart, whatever the two sizes."""
+
+    index: int
+    old: Size
+    new: Size
+    scale: float | None
+
+    @property
+    def spacing_follows_sizes(self) -> bool:
+        if self.scale is None:
+            return True
+        ratio = Fraction(self.scale).limit_denominator(1000)
+        close = np.float32(float(ratio)) == np.float32(self.scale)
+        return bool(close) and self.old * ratio.numerator == self.new * ratio.denominator
+
+    @property
+    def factor(self) -> int | None:
+        """How many times the axis grows, if that is a fixed whole number."""
+        factor = self.new // self.old
+        return factor if isinstance(factor, int) and self.old * factor == self.new else None
+
+    @property
+    def has_exact_positions(self) -> bool:
+        """Whether float arithmetic, in any order, cannot round a sample into another pixel."""
+        return self.factor is not None and self.factor.bit_count() == 1
+
+
+def _scaled(length: Size, scale: float) -> Size:
+    """Return `length * scale`, which Paddle computes in float32 and truncates."""
+
+    def paddles(lengths: Any) -> Any:
+        return (np.asarray(lengths, "float32") * np.float32(scale)).astype("int64")
+
+    if not isinstance(length, Dim):
+        return int(paddles(length))
+    ratio, (lo, hi) = Fraction(scale).limit_denominator(1000), Dim.bounds(length)
+    if ratio != scale:
+        tried = np.arange(lo, min(hi, lo + MOST_LENGTHS_TRIED) + 1)
+        if tried[-1] < hi or (tried * ratio.numerator // ratio.denominator != paddles(tried)).any():
+            raise Unsupported(
+                f"integers cannot give Paddle's rounding of a dynamic size times {scale:g}; "
+                "resize to a size, or narrow the range"
+            )
+    return length * ratio.numerator // ratio.denominator
+
+
+def _layer(ctx: Context, x: Tensor, axes: Sequence[Axis], mode: str, mapping: str) -> Tensor:
+    shape = [*x.shape[:2], *(axis.new for axis in axes)]
+    factors = [1, 1, *(axis.factor for axis in axes)]
+
+    def build(net: Net, raw: Any, vector: Any = None) -> Any:
+        layer, trt = net.network.add_resize(raw), net.trt
+        if vector is not None:
+            layer.set_input(1, vector)
+        elif is_fixed(*shape):
+            layer.shape = shape
+        else:
+            layer.scales = factors
+        layer.resize_mode = getattr(trt.InterpolationMode, mode)
+        layer.coordinate_transformation = getattr(trt.ResizeCoordinateTransformation, mapping)
+        if mode == "NEAREST":
+            layer.nearest_rounding = trt.ResizeRoundMode.FLOOR
+        elif mode == "CUBIC":
+            layer.cubic_coeff = CUBIC_COEFFICIENT
+        if any(Dim.bounds(axis.new)[0] <= 1 for axis in axes):
+            layer.selector_for_single_pixel = trt.ResizeSelector.UPPER
+        return layer
+
+    spelled = is_fixed(*shape) or None not in factors
+    return ctx.layer(build, x, *([] if spelled else [ctx.constant(shape)]), shape=shape)
+
+
+def _positions(ctx: Context, axis: Axis, mapping: str) -> Tensor:
+    """Return where along the old axis each new element lies, in Paddle's float32 arithmetic."""
+
+    def number(size: Size) -> Tensor:
+        return ctx.constant(size).cast("float32")
+
+    if mapping == "ALIGN_CORNERS":
+        spacing = number(axis.old - 1) / number(Dim.max(axis.new - 1, 1))
+    elif axis.scale is None:
+        spacing = number(axis.old) / number(axis.new)
+    else:
+        spacing = ctx.constant(1 / float(np.float32(axis.scale)))
+    spacing = spacing * number(Dim.less(1, axis.new))  # a lone sample lies at the start
+    steps = ctx.arange(axis.new).cast("float32")
+    return (steps + 0.5) * spacing - 0.5 if mapping == "HALF_PIXEL" else steps * spacing
+
+
+def _weights(fraction: Tensor, mode: str) -> dict[int, Tensor]:
+    """Return the weight of each neighbour, by its offset from the pixel before the sample."""
+    if mode == "LINEAR":
+        return {0: 1 - fraction, 1: fraction}
+    a, rest = CUBIC_COEFFICIENT, 1 - fraction
+    first, last = a * fraction * rest * rest, a * rest * fraction * fraction
+    second = ((a + 2) * fraction - (a + 3)) * fraction * fraction + 1
+    return {-1: first, 0: second, 1: 1 - first - second - last, 2: last}
+
+
+def _gathered(ctx: Context, x: Tensor, axis: Axis, mode: str, mapping: str) -> Tensor:
+    def pixels(places: Tensor) -> Tensor:
+        return x.gather(places.maximum(0).minimum(axis.old - 1), axis.index)
+
+    with ctx.fp32():
+        positions = _positions(ctx, axis, mapping)
+        if mode == "NEAREST" and mapping == "ALIGN_CORNERS":
+            positions = positions + 0.5
+        floor = positions.unary("floor")
+        base, weights = floor.cast("int32"), _weights(positions - floor, mode)
+    if mode == "NEAREST":
+        return pixels(base)
+    first, *others = (
+        pixels(base + offset) * along(weight.cast(x.dtype), axis.index, x.ndim)
+        for offset, weight in weights.items()
+    )
+    return sum(others, first)
+
+
+def _layer_agrees(axis: Axis, mode: str, mapping: str) -> bool:
+    if mode == "NEAREST":
+        return mapping == "ASYMMETRIC" and axis.spacing_follows_sizes and axis.has_exact_positions
+    if mapping == "ALIGN_CORNERS":
+        return True
+    # Paddle puts a lone cubic sample half a pixel before the start.
+    return axis.spacing_follows_sizes and (mode == "LINEAR" or Dim.bounds(axis.new)[0] > 1)
+
+
+@family.converter(*(f"pd_op.{method}_interp" for method in MODES))
+def interpolate(
+    x: Tensor,
+    out_size: Tensor | None,
+    size_tensor: Tensor | None,
+    scale_tensor: Tensor | None,
+    *,
+    data_format: str,
+    out_d: int,
+    out_h: int,
+    out_w: int,
+    scale: list[float],
+    interp_method: str,
+    align_corners: bool,
+    align_mode: int,
+    ctx: Context,
+    op: Op,
+) -> Tensor:
+    if data_format not in ("NCHW", "NHWC"):  # Paddle uses these two names for every rank
+        raise Unsupported(f"Paddle's resize kernels misread the data format {data_format}")
+    if op.name != f"pd_op.{interp_method}_interp":
+        raise Unsupported(f"the method {interp_method!r} is not this op's own")
+    mode, rank, channels = MODES[interp_method], x.ndim - 2, channel_axis(data_format, x.ndim)
+    if mode != "NEAREST" and x.dtype.kind != "f":
+        raise Unsupported(f"TensorRT interpolates floats, not {x.dtype}")
+    x = x.moveaxis(channels, 1)
+    lengths = x.shape[2:]
+
+    scales: Sequence[float | None] = [None] * rank
+    sizes: Sequence[Size] = [out_d, out_h, out_w][-rank:]
+    if size_tensor is not None and size_tensor.size != 0:
+        sizes = size_tensor.dims()
+    else:
+        given = scale if scale_tensor is None else scale_tensor.tolist()
+        given = given * rank if len(given) == 1 else given[:rank]
+        if given and min(given) > 0:
+            scales = given
+            sizes = list(map(_scaled, lengths, given)) if out_size is None else sizes
+        sizes = sizes if out_size is None else out_size.dims()
+    axes = list(map(Axis, range(2, x.ndim), lengths, sizes, scales))
+
+    if tuple(sizes) == lengths:
+        return x.moveaxis(1, channels)
+    centred = mode == "CUBIC" or (mode == "LINEAR" and align_mode == 0)
+    mapping = "ALIGN_CORNERS" if align_corners else "HALF_PIXEL" if centred else "ASYMMETRIC"
+    if x.dtype.kind == "f" and all(_layer_agrees(axis, mode, mapping) for axis in axes):
+        return _layer(ctx, x, axes, mode, mapping).moveaxis(1, channels)
+    y = x
+    for axis in axes:
+        y = _gathered(ctx, y, axis, mode, mapping)
+    return y.moveaxis(1, channels)
+
+
+@family.converter("pd_op.pixel_shuffle")
+def pixel_shuffle(x: Tensor, *, upscale_factor: int, data_format: str) -> Tensor:
+    r, channels = upscale_factor, channel_axis(data_format, x.ndim)
+    x = x.moveaxis(channels, 1)
+    n, c, h, w = x.shape
+    blocks = x.reshape(n, c // (r * r), r, r, h, w).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(n, c // (r * r), h * r, w * r).moveaxis(1, channels)
