@@ -91,13 +91,5 @@ class Compilation:
         )
         key = store and fingerprint(self.graph, self.registry.plugins, settings, self.samples)
         compiled = Compiled(store.fetch(key, build) if store and key else build(), gpu)
-
-        def verify(
-            model: Compiled, feeds: Mapping[str, Any] | None, tolerance: float | None
-        ) -> Any:
-            from .verification import verify
-
-            return verify(self, backend, model, feeds, tolerance)
-
-        compiled._verify = verify
+        compiled._compilation, self.backend = self, backend
         return compiled

@@ -95,7 +95,7 @@ class Planner:
             report = self._report(sweep, placer, graph.block, stages)
             if not self.options.fallback and (lines := report._left_to_paddle()):
                 raise Error(
-                    "\n".join(["fallback is off, and these ops would be left to Paddle:", *lines])
+                    "\n".join(["fallback is off, but these ops need Paddle:", *lines])
                     + "\nAllow the fallback, or install a plugin for them."
                 )
             return Plan(

@@ -19,6 +19,12 @@ MAX_VALUES = 64
 POINTS = ("min", "opt", "max")
 
 
+class MissingRangeError(Error):
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
 def read_config(path: Path | None, graph: Graph) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the shape ranges and sample values that an inference.yml gives, by input name."""
     if path is None:
@@ -86,11 +92,12 @@ def _missing(name: str, value: Value, config: Path | None) -> Error:
         for batch, other in ((1, 32), (1, 224), (8, 640))
     ]
     flag = ":".join("x".join(map(str, shape)) for shape in example)
-    return Error(
+    return MissingRangeError(
         f'input "{name}" has the dynamic shape {[size or -1 for size in declared]}, and '
         f"{f'{config} gives it no range' if config else 'no range'}.\n"
         f'Give its min, opt and max, for example shapes={{"{name}": {tuple(example)}}}, or on the '
-        f"command line --shape {name}:{flag}"
+        f"command line --shape {name}:{flag}",
+        name,
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from .building.engine import Backend, build_model
+from .building.engine import build_model
 from .comparison import compare
 from .errors import Error
 from .frontend.execute import evaluate, observe, private_randomness
@@ -66,7 +66,6 @@ def _row(actual: Array, expected: Array, tolerance: float) -> dict[str, Any]:
 
 def verify(
     compilation: Compilation,
-    backend: Backend,
     compiled: Compiled,
     feeds: Mapping[str, Any] | None,
     tolerance: float | None,
@@ -83,21 +82,18 @@ def verify(
         triples = zip(graph.output_names, actual, expected, strict=True)
         rows = [{"name": name} | _row(got, want, allowed) for name, got, want in triples]
         matches = all(row["ok"] for row in rows)
-        first = (
-            None if matches else _first_divergence(compilation, backend, arrays, by_value, allowed)
-        )
+        first = None if matches else _first_divergence(compilation, arrays, by_value, allowed)
     return Verification(allowed, rows, first)
 
 
 def _first_divergence(
     compilation: Compilation,
-    backend: Backend,
     arrays: Mapping[str, Array],
     by_value: Mapping[Value, Array],
     tolerance: float,
 ) -> dict[str, Any] | None:
     """Build the model again with every op's results as outputs, and compare them in order."""
-    plan = compilation.planner.plan(expose=True)
+    plan, backend = compilation.planner.plan(expose=True), compilation.backend
     model = build_model(plan, backend, replace(compilation.options, optimization_level=0), None)
     outputs = Compiled(model, backend.gpu.index if backend.gpu else 0).run(arrays)
     actual = dict(zip(plan.graph.block.outputs, outputs, strict=True))

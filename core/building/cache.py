@@ -94,6 +94,18 @@ class Cache:
                     found.append((path, path.stat()))
         return sorted(found, key=lambda entry: -entry[1].st_mtime_ns)
 
+    def describe(self, path: Path) -> str:
+        """Return a few words on what a file of the cache holds."""
+        if path.suffix != ".p2trt":
+            return "an unfinished write" if path.suffix == PARTIAL else "layer timings"
+        try:
+            model = artifact.read(path)
+        except Error:
+            return "a damaged entry"
+        inputs = ", ".join(f"{port.name}={port.shapes and port.shapes[2]}" for port in model.inputs)
+        built = model.built_with["title"] if model.device == "cuda" else "reference"
+        return f"{len(model.report['ops'])} ops, {model.report['precision']}, {built}, {inputs}"
+
     def _trim(self) -> None:
         total = 0
         for path, stat in self.entries():

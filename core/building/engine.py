@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import Error
@@ -105,8 +105,10 @@ def _serialize(
     adapter.set_precision(config, made.net._half, made.net._pinned)
     adapter.share_profile(config)
     profile = builder.create_optimization_profile()
-    for raw, port in zip(made.raw_inputs, made.step.inputs, strict=True):
+    for index, (raw, port) in enumerate(zip(made.raw_inputs, made.step.inputs, strict=True)):
         assert port.shapes is not None
+        if not raw.is_shape_tensor:
+            made.step.inputs[index] = replace(port, values=None)
         if port.values is not None and raw.is_shape_tensor:
             limit = 2 ** (8 * raw.dtype.itemsize - 1) if port.saturates else 2**63
             points = ([min(max(v, -limit), limit - 1) for v in point] for point in port.values)

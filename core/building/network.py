@@ -9,6 +9,7 @@ from ..errors import Error
 from ..graph import Value
 from ..network import Dim, Net, Tensor
 from ..network.adapters import DTYPES, Adapter
+from ..network.dim import INT32_MAX
 from ..passes.partition import Stage
 from ..passes.stage import RefusedError, StageTracer
 from ..planning import Plan
@@ -41,9 +42,9 @@ def make_network(plan: Plan, stage: Stage, adapter: Adapter, builder: Any) -> Ne
     raws = {value: net._read(tensor, None) for value, tensor in results.items()}
     for value, tensor in results.items():
         raw = net._cast(raws[value], net._port(tensor.dtype))
-        _mark(made, raw, Port(plan.names[value], tensor.dtype.name))
+        _mark(made, raw, plan.names[value], tensor.dtype.name)
     if net._statuses:
-        _mark(made, net._worst(net._statuses), Port(STATUS, "int32"))
+        _mark(made, net._worst(net._statuses), STATUS, "int32")
     net._finish_layers("output", None)
     return made
 
@@ -64,12 +65,14 @@ def _offer(made: Network, tensor: Tensor, port: Port) -> None:
         tensor._node.build = build
 
 
-def _mark(made: Network, raw: Any, port: Port) -> None:
+def _mark(made: Network, raw: Any, name: str, dtype: str) -> None:
     net = made.net
     # An output needs a tensor of its own, which is no input, constant or other output.
     output = net.network.add_identity(raw).get_output(0)
-    net._shape(output)
-    output.name = port.name
+    shape = net._shape(output)
+    lo, hi = tuple(max(size, 0) for size in shape), tuple(INT32_MAX if n < 0 else n for n in shape)
+    port = Port(name, dtype, (lo, lo, hi))
+    output.name = name
     net.network.mark_output(output)
     if not net._adapter.strongly_typed:
         output.dtype = raw.dtype

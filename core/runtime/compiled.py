@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from .feeds import fit, read_feeds
 from .model import STATUS, EngineStep, Model, PaddleStep
 
 if TYPE_CHECKING:
+    from ..compilation import Compilation
     from ..verification import Verification
 
 
@@ -29,7 +30,7 @@ class Compiled:
 
     def __init__(self, model: Model, gpu: int | None, origin: str = "the model") -> None:
         self._model = model
-        self._verify: Callable[..., Verification] | None = None
+        self._compilation: Compilation | None = None
         self._gpu: Gpu | None = None
         self._stream: Any = None
         self._runners: list[Any] | None = None
@@ -133,12 +134,14 @@ class Compiled:
         self, feeds: Mapping[str, Any] | None = None, *, tolerance: float | None = None
     ) -> Verification:
         """Compare the outputs with Paddle's, and on a mismatch find the first op that diverges."""
-        if self._verify is None:
+        if self._compilation is None:
             raise Error(
                 "a loaded file does not hold the Paddle model to compare with.\n"
                 "Call verify on the result of core.compile, or run `paddle2trt verify MODEL`."
             )
-        return self._verify(self, feeds, tolerance)
+        from ..verification import verify
+
+        return verify(self._compilation, self, feeds, tolerance)
 
 
 def _stream_handle(stream: Any) -> int:

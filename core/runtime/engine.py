@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,11 +64,28 @@ class Engine:
         self.capturable = not any(binding.on_host for binding in self.outputs)
         self._counts: Counter[Any] = Counter()
         self._calls = 0
+        self._profiler: Any = None
         self._busy_on: Any = None  # the stream of a call that returned without waiting
         self._allocator = _allocator(adapter.trt, {b.name: b for b in self.outputs})
 
     def _new_slot(self) -> Slot:
         return Slot(self.adapter.create_context(self.engine, self._activations))
+
+    def profile(self, report: Callable[[str, float], None] | None) -> None:
+        """From now on, enqueue each run and `report` its layers' milliseconds. None stops that."""
+        trt = self.adapter.trt
+
+        class Profiler(trt.IProfiler):  # type: ignore[misc, name-defined]
+            def report_layer_time(self, layer: str, ms: float) -> None:
+                assert report is not None
+                report(layer, ms)
+
+        with self._lock, self.gpu:
+            ok(self.gpu.cu.cuEventSynchronize(self._done))
+            self._forget()
+            self.plain, self._profiler = self._new_slot(), Profiler() if report else None
+            if report:
+                self.plain.context.profiler = self._profiler
 
     def run(
         self, arrays: Mapping[str, Any], stream: Any, on_device: bool, wait: bool
@@ -162,7 +179,7 @@ class Engine:
     def _slot_for(self, key: Any) -> Slot:
         """Return a context to capture in if `key` is seen again, and more than the rarest graph."""
         seen = self._counts[key]
-        if not self.capturable or not seen:
+        if not self.capturable or not seen or self._profiler:
             return self.plain
         if len(self.graphs) < MAX_GRAPHS:
             return self._new_slot()

@@ -1,0 +1,79 @@
+"""Timing a compiled model, and finding its slowest layers."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .runtime.arrays import DeviceArray
+from .runtime.compiled import Compiled
+from .runtime.engine import Engine
+from .samples import sample_feeds
+
+WARM_UP = 10
+PROFILED_RUNS = 10
+OP_LABEL = re.compile(r"(\w+\.\w+)#(\d+):")  # how layers are named after ops
+
+
+def measure(
+    compiled: Compiled, feeds: Mapping[str, Any] | None, runs: int, layers: int
+) -> dict[str, Any]:
+    gpu = compiled._gpu
+    assert gpu is not None and compiled._compilation is not None
+    host = sample_feeds(compiled._compilation) if feeds is None else feeds
+    compiled.run(host)
+    resident = {name: DeviceArray._from_host(gpu, data) for name, data in host.items()}
+    batch = next((data.shape[0] for data in host.values() if data.ndim), 1)
+    calls = {
+        "NumPy in and out": _timed(lambda: compiled.run(host), runs, batch),
+        "on the GPU": _timed(lambda: compiled.run(resident, on_device=True), runs, batch),
+    }
+    return {
+        "gpu": gpu.name,
+        "tensorrt": compiled._model.built_with["title"],
+        "shapes": {name: list(data.shape) for name, data in host.items()},
+        "calls": calls,
+        "layers": profile(compiled, host)[:layers] if layers else [],
+    }
+
+
+def _timed(call: Callable[[], object], runs: int, batch: int) -> dict[str, float]:
+    seconds = []
+    for _ in range(WARM_UP + runs):
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    kept = np.array(seconds[WARM_UP:])
+    rate = float(1 / kept.mean())
+    latencies = {f"p{rank}_ms": float(np.percentile(kept, rank)) * 1e3 for rank in (50, 90, 99)}
+    return latencies | {"calls_per_s": rate, "rows_per_s": rate * batch}
+
+
+def profile(compiled: Compiled, feeds: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the engines' layers, slowest first. A fused layer stands for several Paddle ops."""
+    engines = [runner for runner in compiled._runners or () if isinstance(runner, Engine)]
+    totals: Counter[str] = Counter()
+    for engine in engines:
+        engine.profile(lambda layer, ms: totals.update({layer: ms / PROFILED_RUNS}))
+    try:
+        for _ in range(PROFILED_RUNS):
+            compiled.run(feeds)
+    finally:
+        for engine in engines:
+            engine.profile(None)
+    names = {str(op["id"]): op["name"] for op in compiled._model.report["ops"]}
+    whole = sum(totals.values()) or 1
+    return [
+        {
+            "layer": layer,
+            "ops": [*{f"{names.get(i, op)}#{i}": None for op, i in OP_LABEL.findall(layer)}],
+            "ms": ms,
+            "share": ms / whole,
+        }
+        for layer, ms in totals.most_common()
+    ]

@@ -1,0 +1,44 @@
+"""The `paddle2trt` command."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+
+import typer
+
+from ..errors import Error
+from . import cache, models, plugins
+from .output import complain
+
+app = typer.Typer(
+    help="Compile PaddlePaddle models to TensorRT engines.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("compile")(models.compile_model)
+app.command("inspect")(models.inspect)
+app.command("verify")(models.verify)
+app.command("bench")(models.bench)
+app.command("plugins")(plugins.list_plugins)
+app.command("ops")(plugins.list_ops)
+app.command("new-plugin")(plugins.new_plugin)
+app.add_typer(cache.app, name="cache")
+
+
+def main() -> None:
+    os.environ.setdefault("GLOG_minloglevel", "2")  # Paddle's native log, errors aside
+    warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+    try:
+        app(prog_name="paddle2trt")
+    except Error as error:
+        complain(f"error: {error}")
+        sys.exit(1)
+    except SystemExit as stop:
+        if stop.code == 130:  # Ctrl-C: a build cannot be stopped, and must not be waited for
+            complain("interrupted")
+            os._exit(130)
+        raise

@@ -1,0 +1,140 @@
+"""The commands that take a model: compile, inspect, verify and bench."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import core
+
+from ..errors import Error
+from .flags import read_inputs, with_model_flags
+from .output import Json, complain, say, say_json, say_table
+
+ENGINE_SUFFIXES = (".engine", ".plan")
+MODEL_SUFFIXES = (".json", ".pdmodel", ".pdiparams", ".yml")
+Device = Annotated[str, typer.Option(metavar="cuda|reference", help="reference needs no GPU.")]
+GpuIndex = Annotated[int, typer.Option("--gpu", help="The GPU's index.")]
+UseCache = Annotated[bool, typer.Option(help="Use the engine cache.")]
+Inputs = Annotated[
+    Path | None, typer.Option(metavar="FILE.npz", help="Inputs by name. Default: made-up ones.")
+]
+
+
+def _compile_for(feeds: dict[str, Any] | None, arguments: dict[str, Any]) -> core.Compiled:
+    """Compile. An input that has no range takes the shape that it has in `feeds`."""
+    from ..ranges import MissingRangeError
+
+    while True:
+        try:
+            return core.compile(**arguments)
+        except MissingRangeError as error:
+            if not feeds or error.name not in feeds:
+                raise
+            arguments["shapes"][error.name] = feeds[error.name].shape
+
+
+@with_model_flags
+def compile_model(
+    arguments: dict[str, Any],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A .p2trt file for core.load, or a plain .engine."),
+    ] = None,
+    triton: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A Triton model repository to add it to.")
+    ] = None,
+    name: Annotated[str, typer.Option(help="The model's name in that repository.")] = "model",
+    device: Device = "cuda",
+    gpu: GpuIndex = 0,
+    cache: UseCache = True,
+) -> None:
+    """Build a model's engines, and save them."""
+    from .. import exporting
+
+    if output is None and triton is None:
+        raise Error("there is nowhere to put the result. Give -o FILE, or --triton DIR.")
+    if output and (output.is_dir() or not output.parent.is_dir()):
+        raise Error(f"cannot write {output}: give a file in a folder that exists")
+    if output and output.suffix in MODEL_SUFFIXES:
+        raise Error(f"{output} is named like a file of a Paddle model. Use .p2trt or .engine.")
+    plain = output is not None and output.suffix in ENGINE_SUFFIXES
+    if plain or triton:
+        if device == "reference":
+            raise Error("the reference device builds no engine. Leave out --device.")
+        arguments["fallback"] = False
+    where = "offline" if device == "cuda" else device
+    compiled = core.compile(**arguments, device=where, gpu=gpu, cache=cache)
+    say(compiled.report)
+    model, written = compiled._model, []
+    if output:
+        exporting.write_engine(model, output) if plain else compiled.save(output)
+        written.append(output)
+    if triton:
+        written.append(exporting.write_triton(model, triton, name))
+    say("\n" + "\n".join(f"Wrote {path}" for path in written))
+    if plain or triton:
+        for note in exporting.notes(model):
+            complain(f"note: {note}")
+
+
+@with_model_flags
+def inspect(arguments: dict[str, Any], as_json: Json = False) -> None:
+    """Show where each op would go, and why. Needs no GPU and no TensorRT."""
+    report = core.plan(**arguments)
+    say_json(report.to_dict()) if as_json else say(report)
+
+
+@with_model_flags
+def verify(
+    arguments: dict[str, Any],
+    inputs: Inputs = None,
+    tolerance: Annotated[float | None, typer.Option(help="The relative error to allow.")] = None,
+    device: Device = "cuda",
+    gpu: GpuIndex = 0,
+    cache: UseCache = True,
+    as_json: Json = False,
+) -> None:
+    """Compare the compiled model with Paddle, and name the first op that diverges."""
+    feeds = read_inputs(inputs) if inputs else None
+    compiled = _compile_for(feeds, arguments | {"device": device, "gpu": gpu, "cache": cache})
+    result = compiled.verify(feeds, tolerance=tolerance)
+    say_json(result.to_dict()) if as_json else say(result)
+    if not result:
+        raise typer.Exit(1)
+
+
+@with_model_flags
+def bench(
+    arguments: dict[str, Any],
+    inputs: Inputs = None,
+    runs: Annotated[int, typer.Option(min=1, help="Timed calls.")] = 200,
+    layers: Annotated[int, typer.Option(min=0, help="How many of the slowest layers.")] = 10,
+    gpu: GpuIndex = 0,
+    cache: UseCache = True,
+    as_json: Json = False,
+) -> None:
+    """Time a model on the GPU: latency percentiles, throughput, and the slowest layers."""
+    from ..benchmarking import measure
+
+    feeds = read_inputs(inputs) if inputs else None
+    compiled = _compile_for(feeds, arguments | {"gpu": gpu, "cache": cache})
+    result = measure(compiled, feeds, runs, layers)
+    if as_json:
+        say_json(result)
+        return
+    say(f"{result['gpu']}, {result['tensorrt']}, inputs {result['shapes']}\n")
+    columns = ("p50_ms", "p90_ms", "p99_ms", "calls_per_s", "rows_per_s")
+    rows = [
+        [data, *(f"{row[key]:.4g}" for key in columns)] for data, row in result["calls"].items()
+    ]
+    say_table(("data", "p50 ms", "p90 ms", "p99 ms", "calls/s", "rows/s"), rows)
+    if result["layers"]:
+        say("")
+        rows = [
+            [f"{r['ms']:.4f}", f"{r['share']:.1%}", ", ".join(r["ops"]) or r["layer"]]
+            for r in result["layers"]
+        ]
+        say_table(("ms", "share", "Paddle ops"), rows)

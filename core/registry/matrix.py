@@ -1,0 +1,41 @@
+"""The support matrix: which plugin lists which op, for which TensorRT."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..graph import Op
+from ..hookspecs import Refuse
+from .discovery import Plugin
+from .family import Family
+from .selection import Registry
+from .versions import TensorRTVersion, resolve_target
+
+GENERATIONS = ("8.6", "10.0", "11.0", "rtx")
+
+
+def _covers(plugin: Plugin, name: str, target: TensorRTVersion) -> bool:
+    if isinstance(plugin.source, Family):
+        return plugin.source._pick(name, target) is not None
+    try:
+        answer = plugin.hooks.can_convert(op_name=name, trt_version=target, op=Op(name, (), (), {}))
+    except Exception:  # it looked at the operands, so the version was no objection
+        return True
+    return not (answer is None or isinstance(answer, Refuse))
+
+
+def support_matrix(spec: str | None) -> tuple[list[str], list[dict[str, Any]]]:
+    """Return the versions shown, and a row for each op and plugin."""
+    targets = [resolve_target(one) for one in (GENERATIONS if spec is None else [spec])]
+    rows = [
+        {
+            "name": name,
+            "plugin": plugin.name,
+            "versions": {str(target): _covers(plugin, name, target) for target in targets},
+        }
+        for plugin in Registry().plugins
+        if plugin.implements("can_convert")
+        for name in plugin.ops
+        if not name.startswith(f"{plugin.name}.")  # ops that only its own rewrites emit
+    ]
+    return list(map(str, targets)), sorted(rows, key=lambda row: str(row["name"]))
