@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Unsupported
+from . import dim
 from .dim import Dim, Size
 from .node import BOOL, FLOAT32, INT32, check_usable
 
@@ -24,12 +25,20 @@ def _inside(ctx: Context) -> Iterator[None]:
         ctx._depth -= 1
 
 
-def _like(tensor: Tensor, model: Tensor, what: str) -> Tensor:
-    """Return `tensor` with the very shape of `model`, as TensorRT needs at a loop or branch."""
+def _differ(first: Size, second: Size) -> bool:
+    """Say whether two sizes are known to differ somewhere in the shape ranges."""
+    a, b = dim.samples(first), dim.samples(second)
+    return Dim.equal(first, second) == 0 or (a is not None and b is not None and a != b)
+
+
+def _like(tensor: Tensor, model: Tensor) -> Tensor:
+    """Return a loop variable's next value with the very shape of `model`."""
     if (tensor.dtype, tensor.ndim) != (model.dtype, model.ndim) or any(
-        Dim.equal(a, b) == 0 for a, b in zip(tensor.shape, model.shape, strict=True)
+        map(_differ, tensor.shape, model.shape)
     ):
-        raise Unsupported(f"TensorRT needs one shape and dtype for {what}: {model} and {tensor}")
+        raise Unsupported(
+            f"a loop variable goes from {model} to {tensor}, and TensorRT needs one shape and dtype"
+        )
     check_usable(tensor)
     return tensor.reshape(model.shape)
 
@@ -77,7 +86,7 @@ def loop(
             results[0] = results[0].cast(BOOL).reshape()
         if len(results) != len(first) + collect or (collect and not counted):
             raise ValueError(f"the loop's body returned {len(results)} tensors")
-        updates = [_like(a, b, "a loop variable") for a, b in zip(results, carried, strict=False)]
+        updates = [_like(a, b) for a, b in zip(results, carried, strict=False)]
         scans = results[len(first) :]
 
     def build(net: Any, *_: Any) -> list[Any]:
@@ -119,14 +128,58 @@ def branch(
     if_true: Callable[[], Sequence[Tensor]],
     if_false: Callable[[], Sequence[Tensor]],
 ) -> list[Tensor]:
-    """Return the results of one of two functions, which must agree in shapes and dtypes."""
+    """Return the results of one of two functions, which must agree in ranks and dtypes."""
     if condition.constant is not None:
         return list(if_true() if condition.item() else if_false())
     condition = condition.cast(BOOL).reshape()
-    start, compute = next(ctx._serials), ctx._compute or FLOAT32
+    start = next(ctx._serials)
     with _inside(ctx):
-        chosen = [_like(tensor, tensor, "a result") for tensor in if_true()]
-        others = [_like(a, b, "both branches") for a, b in zip(if_false(), chosen, strict=True)]
+        pairs = list(zip(if_true(), if_false(), strict=True))
+        padded = [_padded(*pair) for pair in pairs]
+    # Where neither side computes anything, a select does as well as a conditional.
+    computed = [i for i, pair in enumerate(pairs) if any(_computed(t, start) for t in pair)]
+    outputs = _conditional(ctx, condition, [padded[i] for i in computed], start)
+    results = dict(zip(computed, outputs, strict=True))
+    return [
+        _cropped(results[i] if i in results else condition.where(*padded[i]), condition, *pair)
+        for i, pair in enumerate(pairs)
+    ]
+
+
+def _computed(tensor: Tensor, start: int) -> bool:
+    return tensor._node is not None and tensor._node.serial > start and tensor._sizes is None
+
+
+def _padded(first: Tensor, second: Tensor) -> list[Tensor]:
+    """Return both tensors in one shape, as TensorRT needs of a conditional's two sides."""
+    if (first.dtype, first.ndim) != (second.dtype, second.ndim):
+        raise Unsupported(f"one branch gives {first} and the other {second}")
+    shape = list(map(Dim.max, first.shape, second.shape))
+    for tensor in (first, second):
+        check_usable(tensor)
+    return [
+        t.pad([(0, a - b) for a, b in zip(shape, t.shape, strict=True)]).reshape(shape)
+        for t in (first, second)
+    ]
+
+
+def _cropped(result: Tensor, condition: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """Return `result` in the shape of `first` if `condition` holds, and of `second` otherwise."""
+    ctx = result._ctx
+    for axis, (a, b) in enumerate(zip(first.shape, second.shape, strict=True)):
+        if a != b and condition.is_shape:
+            result = result.narrow(axis, 0, Dim.select(condition.cast(INT32).dims()[0], a, b))
+        elif a != b:
+            inside = ctx.arange(result.shape[axis]) < condition.where(a, b)
+            result = result.gather(inside.nonzero().reshape(-1), axis)
+    return result
+
+
+def _conditional(
+    ctx: Context, condition: Tensor, pairs: Sequence[Sequence[Tensor]], start: int
+) -> list[Tensor]:
+    chosen, others = ([pair[side] for pair in pairs] for side in (0, 1))
+    compute = ctx._compute or FLOAT32
     outer = _outer([*chosen, *others], start)
 
     def build(net: Any, *_: Any) -> list[Any]:

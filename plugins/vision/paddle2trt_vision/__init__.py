@@ -1,5 +1,6 @@
-"""paddle2trt converters: detection and sampling ops."""
+"""paddle2trt converters: detection and image sampling."""
 
+from . import nms, sampling
 from .registry import family
 
-__all__ = ["family"]
+__all__ = ["family", "nms", "sampling"]

@@ -1,0 +1,112 @@
+"""Branches and loops."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from core import Block, Context, Dim, Op, Tensor, Unsupported, Value
+
+from .registry import family
+
+MAX_UNROLLED = 256
+
+
+@family.converter("pd_op.if")
+def if_(condition: Tensor, *, op: Op, ctx: Context) -> tuple[Any, ...]:
+    if condition.constant is not None:
+        return tuple(ctx.call(op.blocks[0 if condition.item() else 1]))
+    results: dict[int, Any] = {}
+    others: list[Tensor] = []
+
+    def if_true() -> list[Tensor]:
+        chosen = []
+        sides = [ctx.call(block) for block in op.blocks]
+        for index, (a, b) in enumerate(zip(*sides, strict=True)):
+            if a is b:
+                results[index] = a
+            elif not isinstance(a, Tensor):
+                results[index] = Unsupported("a tensor array depends on the branch taken")
+            elif (a.dtype, a.ndim) != (b.dtype, b.ndim):
+                results[index] = Unsupported(f"one branch gives {a} and the other {b}")
+            else:
+                chosen.append(a)
+                others.append(b)
+        return chosen
+
+    merged = iter(ctx.branch(condition, if_true, lambda: others))
+    return tuple(results[i] if i in results else next(merged) for i in range(len(op.results)))
+
+
+@family.converter("pd_op.while")
+def while_(condition: Tensor, *state: Any, op: Op, ctx: Context) -> tuple[Any, ...]:
+    if condition.constant is not None and not condition.item():
+        return state
+    try:
+        return tuple(_loop(ctx, op.blocks[0], condition, list(state)))
+    except Unsupported:
+        # With a known number of passes, shapes may change and tensor arrays may grow.
+        if (unrolled := _unroll(ctx, op.blocks[0], condition, state)) is None:
+            raise
+        return tuple(unrolled)
+
+
+def _unroll(
+    ctx: Context, block: Block, condition: Tensor, state: Sequence[Any]
+) -> Sequence[Any] | None:
+    for _ in range(MAX_UNROLLED + 1):
+        if condition.constant is None:
+            break
+        if not condition.item():
+            return state
+        condition, *state = ctx.call(block, state)
+    return None
+
+
+def _loop(ctx: Context, block: Block, condition: Tensor, state: list[Any]) -> list[Any]:
+    changing = [i for i, arg in enumerate(block.args) if block.outputs[i + 1] is not arg]
+    if not all(isinstance(state[i], Tensor) for i in changing):
+        raise Unsupported(
+            "a tensor array changes in a loop whose length is unknown at build time, "
+            f"or above {MAX_UNROLLED}"
+        )
+    updates: list[Any] = []
+
+    def run(carried: list[int]) -> list[Any]:
+        def merged(tensors: Sequence[Tensor]) -> list[Any]:
+            new = dict(zip(carried, tensors, strict=True))
+            return [new.get(index, item) for index, item in enumerate(state)]
+
+        def body(*tensors: Tensor) -> list[Tensor]:
+            again, *updates[:] = ctx.call(block, merged(tensors))
+            return [again, *(updates[i] for i in carried)]
+
+        return merged(ctx.loop(condition, [state[i] for i in carried], body))
+
+    read = _reads(block)
+    results = run([i for i in changing if block.args[i] in read])
+    unread = [i for i in changing if block.args[i] not in read]
+    if not unread:
+        return results
+    # A variable that the body only assigns may start as a placeholder of any shape.
+    placeholders = [i for i in unread if not _alike(state[i], updates[i])]
+    for i in placeholders:
+        state[i] = ctx.full(updates[i].shape, 0, updates[i].dtype)
+    results = run(changing)
+    for i in placeholders:
+        results[i] = results[i].checked(
+            condition.cast("bool"), "the loop made no pass, so a variable that it sets has no value"
+        )
+    return results
+
+
+def _alike(a: Tensor, b: Tensor) -> bool:
+    limits = [list(map(Dim.bounds, tensor.shape)) for tensor in (a, b)]
+    return a.dtype == b.dtype and limits[0] == limits[1]
+
+
+def _reads(block: Block) -> set[Value | None]:
+    values: set[Value | None] = set(block.outputs)
+    for op in block.ops:
+        for operand in op.operands:
+            values.update(operand if isinstance(operand, tuple) else [operand])
+        values.update(*map(_reads, op.blocks))
+    return values

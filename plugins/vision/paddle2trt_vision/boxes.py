@@ -1,0 +1,37 @@
+"""Geometry of boxes, given as (left, top, right, bottom). `extra` is 1 where edges are pixels."""
+
+from collections.abc import Sequence
+
+from core import Context, Size, Tensor, Unsupported
+
+TOTAL = 1e38  # an overlap that no threshold lets through
+
+
+def sides(boxes: Tensor, axis: int = -1) -> list[Tensor]:
+    """Return the four coordinates that lie along `axis`."""
+    return [boxes.narrow(axis, index, 1).squeeze(axis) for index in range(4)]
+
+
+def area(box: Sequence[Tensor], extra: int) -> Tensor:
+    """Return the area, which is 0 for a box turned inside out."""
+    width, height = box[2] - box[0], box[3] - box[1]
+    return (width.minimum(height) < 0).where(0, (width + extra) * (height + extra))
+
+
+def overlap(a: Sequence[Tensor], b: Sequence[Tensor], extra: int) -> Tensor:
+    """Return intersection over union. Two empty boxes that touch suppress each other in Paddle."""
+    width, height = (a[i + 2].minimum(b[i + 2]) - a[i].maximum(b[i]) + extra for i in (0, 1))
+    apart = (b[0] > a[2]) | (b[2] < a[0]) | (b[1] > a[3]) | (b[3] < a[1])
+    shared = width * height
+    union = area(a, extra) + area(b, extra) - shared
+    return apart.where(0, union.equal(0).where(TOTAL, shared / union))
+
+
+def membership(ctx: Context, counts: Tensor | None, rows: Size) -> Tensor:
+    """Return [image, row]: whether a row is among the `counts` consecutive rows of an image."""
+    if counts is None:
+        raise Unsupported("it needs the number of boxes in each image as an operand, not as LoD")
+    counts, images = counts.cast("int32").reshape(-1), ctx.arange(counts.size)
+    starts = (images < images[:, None]).where(counts, 0).sum(1, keepdims=True)
+    place = ctx.arange(rows) - starts
+    return (place >= 0) & (place < counts[:, None])

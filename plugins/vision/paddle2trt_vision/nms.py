@@ -1,0 +1,72 @@
+"""Detections that survive non-maximum suppression, in Paddle's order."""
+
+from core import Context, Dim, Tensor, Unsupported
+
+from .boxes import membership
+from .registry import family
+from .suppression import ABSENT, leading, marks, pad_end, pick_greedily
+
+
+@family.converter("pd_op.multiclass_nms3")
+def multiclass_nms3(
+    bboxes: Tensor,
+    scores: Tensor,
+    rois_num: Tensor | None,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float,
+    normalized: bool,
+    nms_eta: float,
+    background_label: int,
+    ctx: Context,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Scores are [image, class, box], or [box, class] with `rois_num` and a box for each class."""
+    if not Dim.bounds(bboxes.shape[-1])[0] <= 4 <= Dim.bounds(bboxes.shape[-1])[1]:
+        raise Unsupported("it suppresses polygons, and only boxes of 4 coordinates are converted")
+    with ctx.fp32():
+        original, by_roi = scores, scores.ndim == 2
+        if by_roi:
+            member = membership(ctx, rois_num, scores.shape[0])
+            scores = member[:, None].where(scores.transpose(1, 0), ABSENT)
+        images, classes, size = scores.shape
+        labels = ctx.arange(classes)[:, None]
+        eligible = (scores > score_threshold) & ~labels.equal(background_label)
+        eligible &= nms_top_k != 0 and keep_top_k != 0
+        scores = eligible.where(scores, ABSENT)
+
+        def rows(at: Tensor) -> Tensor:
+            """Return the rows of `table` for boxes given as [image, class, any]."""
+            return (
+                at * classes + labels if by_roi else at + ctx.arange(images)[:, None, None] * size
+            )
+
+        table = bboxes.reshape(bboxes.shape[0] * bboxes.shape[1], 4)
+        spare = int(Dim.bounds(size)[0] == 0)  # a reduction needs something to reduce
+        table = table.pad([(0, spare * classes), (0, 0)])
+        if 0 < nms_top_k < Dim.bounds(size)[1]:
+            scores, at = leading(ctx, scores, nms_top_k)
+        else:
+            scores = pad_end(scores, spare, ABSENT)
+            at = ctx.arange(size + spare).expand(scores.shape)
+        kept, picks = pick_greedily(
+            ctx, scores, table.gather(rows(at)), keep_top_k, nms_threshold, nms_eta, 1 - normalized
+        )
+        at, valid = at.gather_elements(picks, -1), kept > ABSENT
+        if 0 < keep_top_k < Dim.bounds(places := classes * kept.shape[-1])[1]:
+            best, where = leading(ctx, kept.reshape(images, places), keep_top_k)
+            valid = marks(ctx, where, best > ABSENT, places).reshape(kept.shape)
+        if by_roi:  # within a class, these come in the order of the input
+            valid = marks(ctx, at, valid, size)
+            at = ctx.arange(size).expand(valid.shape)
+            kept = original.transpose(1, 0).expand(valid.shape)
+        index = rows(at)
+        columns = ctx.stack([labels.cast(kept.dtype).expand(kept.shape), kept], -1)
+        detections = ctx.concat([columns, table.gather(index)], -1)
+        found = valid.reshape(valid.size).nonzero()
+        return (
+            detections.reshape(valid.size, 6).gather_nd(found),
+            index.reshape(valid.size, 1).gather_nd(found),
+            valid.sum([1, 2]),
+        )

@@ -1,0 +1,86 @@
+"""Reading images at fractional positions."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+from core import Context, Net, Size, Tensor, Unsupported
+
+from .registry import family
+
+SAMPLE_MODES = {"zeros": "FILL", "border": "CLAMP", "reflection": "REFLECT"}
+Tap = tuple[Tensor, Tensor]  # whole positions along one axis, and their weights
+
+
+def sample_bilinear(
+    ctx: Context, x: Tensor, grid: Tensor, padding_mode: str, align_corners: bool
+) -> Tensor:
+    """Sample [image, channel, height, width] at a grid of (x, y) that runs from -1 to 1."""
+
+    def build(net: Net, image: Any, points: Any) -> Any:
+        layer = net.network.add_grid_sample(image, points)
+        layer.interpolation_mode = net.trt.InterpolationMode.LINEAR
+        layer.sample_mode = getattr(net.trt.SampleMode, SAMPLE_MODES[padding_mode])
+        layer.align_corners = align_corners
+        return layer
+
+    return ctx.layer(build, x, grid, shape=(*x.shape[:2], *grid.shape[1:3]))
+
+
+def linear_taps(position: Tensor) -> list[Tap]:
+    below = position.unary("floor")
+    fraction = position - below
+    return [(below, 1 - fraction), (below + 1, fraction)]
+
+
+def blend(x: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
+    """Return the weighted sum of pixels, channels last, for a list of taps on each spatial axis.
+
+    Positions outside the image read its border.
+    """
+    batch, channels, *sizes = x.shape
+    pixels = x.moveaxis(1, -1).reshape(batch * math.prod(sizes), channels)
+    whole = [
+        [(at.maximum(0).minimum(size - 1).cast("int32"), weight) for at, weight in axis]
+        for axis, size in zip(taps, sizes, strict=True)
+    ]
+    terms = []
+    for corner in product(*whole):
+        row = image
+        for (at, _), size in zip(corner, sizes, strict=True):
+            row = row * size + at
+        weights = [weight for _, weight in corner]
+        terms.append(pixels.gather(row) * math.prod(weights[1:], start=weights[0])[..., None])
+    return sum(terms[1:], terms[0])
+
+
+def _position(ctx: Context, unit: Tensor, size: Size, padding_mode: str, aligned: bool) -> Tensor:
+    """Return the pixel position for a grid coordinate."""
+    span, shift = ctx.constant(size - aligned, "float32"), 0 if aligned else 0.5
+    position = (unit + 1) * (span * 0.5)
+    if padding_mode == "reflection":
+        folded = abs(position) % (2 * span).maximum(1)
+        position = folded.minimum(2 * span - folded)
+    position -= shift
+    return position if padding_mode == "zeros" else position.maximum(0).minimum(size - 1)
+
+
+@family.converter("pd_op.grid_sample")
+def grid_sample(
+    x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool, ctx: Context
+) -> Tensor:
+    if mode not in ("bilinear", "nearest") or padding_mode not in SAMPLE_MODES:
+        raise Unsupported(f"Paddle defines no {mode} sampling with {padding_mode} padding")
+    with ctx.fp32():
+        if x.ndim == 4 and mode == "bilinear":
+            return sample_bilinear(ctx, x, grid, padding_mode, align_corners)
+        # TensorRT 8's layer takes no volumes, and no version says how it rounds to the nearest.
+        taps = []
+        for axis, size in enumerate(x.shape[2:]):
+            position = _position(ctx, grid[..., -1 - axis], size, padding_mode, align_corners)
+            nearest = [(position.unary("round"), ctx.constant(1, x.dtype))]
+            near = nearest if mode == "nearest" else linear_taps(position)
+            taps.append([(at, ((at < 0) | (at > size - 1)).where(0, w)) for at, w in near])
+        image = ctx.arange(x.shape[0]).reshape(-1, *[1] * (x.ndim - 2))
+        return blend(x, image, taps).moveaxis(-1, 1)

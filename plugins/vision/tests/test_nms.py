@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from paddle import _C_ops
+
+from core.testing import Case, Input
+
+NO_NONZERO = {"rtx": "lacks the NonZero layer"}
+
+
+def boxes(_rng, shape, side=6):
+    rng = np.random.default_rng(shape)
+    corners = rng.uniform(0, 10, (*shape[:-1], 2))
+    return np.concatenate([corners, corners + rng.uniform(1, side, corners.shape)], -1).astype("f2")
+
+
+def degenerate(rng, shape):
+    """Empty, inverted, repeated and almost touching boxes."""
+    return rng.integers(0, 5, shape) * 0.75
+
+
+def tied(rng, shape):
+    return rng.integers(0, 8, shape) / 8
+
+
+def nms(name, *inputs, floor=0.3, top=-1, keep=-1, iou=0.3, unit=True, eta=1.0, skip=-1, **options):
+    def function(bboxes, scores, counts=None):
+        return _C_ops.multiclass_nms3(
+            bboxes, scores, counts, floor, top, keep, iou, unit, eta, skip
+        )
+
+    options.setdefault("refuses", NO_NONZERO)
+    return Case("pd_op.multiclass_nms3", function, *inputs, name=name, **options)
+
+
+BOX_SHAPES, SCORE_SHAPES = [(1, 1, 4), (2, 30, 4), (3, 50, 4)], [(1, 3, 1), (2, 3, 30), (3, 3, 50)]
+BOXES, SCORES = Input(*BOX_SHAPES, data=boxes), Input(*SCORE_SHAPES, low=0, high=1)
+TIED = Input(*SCORE_SHAPES, data=tied)
+ROIS = (
+    Input((1, 3, 4), (20, 3, 4), (40, 3, 4), data=boxes),
+    Input((1, 3), (20, 3), (40, 3), data=tied),
+    Input(dtype="int32", values=([0, 0, 1], [12, 0, 8], [20, 5, 15])),
+)
+
+CASES = [
+    nms("unlimited", BOXES, SCORES),
+    nms("limits", BOXES, SCORES, top=12, keep=10, skip=1),
+    nms("ties", BOXES, TIED, floor=0.25, top=9, keep=7),
+    nms("adaptive", BOXES, SCORES, iou=0.7, eta=0.6, keep=100),
+    nms("degenerate", Input(*BOX_SHAPES, data=degenerate), SCORES),
+    nms("pixels", Input(*BOX_SHAPES, data=degenerate), SCORES, unit=False, iou=0.1),
+    nms("nothing", BOXES, SCORES, floor=2.0, top=10, keep=5),
+    nms("keep-none", BOXES, SCORES, keep=0),
+    nms("rois", *ROIS, top=10, keep=8, skip=0),
+    nms("rois-unlimited", *ROIS),
+    nms(
+        "beyond-topk",
+        Input((1, 6000, 4), data=boxes),
+        Input((1, 2, 6000), low=0, high=1),
+        floor=0.0,
+        top=4000,
+        iou=0.05,
+    ),
+    nms("polygons", Input((1, 5, 8)), Input((1, 2, 5)), refuses="polygons"),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=repr)
+def test_nms(case, prove):
+    prove(case)
