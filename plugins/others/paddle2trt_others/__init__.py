@@ -1,5 +1,6 @@
 """paddle2trt converters: ops that belong to no other family."""
 
+from . import channels, filling
 from .registry import family
 
-__all__ = ["family"]
+__all__ = ["channels", "family", "filling"]

@@ -1,0 +1,51 @@
+"""Functions of one number."""
+
+from core import Context, Tensor
+
+from .registry import family
+
+# TensorRT has a unary operation of the same name for each of these.
+ON_NUMBERS = ("abs", "ceil", "floor")
+ON_FLOATS = ("sqrt", "exp", "log", "erf", "sin", "cos", "tan", "sinh", "cosh")
+INVERSES = ("asin", "acos", "atan", "asinh", "acosh", "atanh")
+
+
+def _register(name: str) -> None:
+    @family.converter(f"pd_op.{name}", f"pd_op.{name}_")
+    def function(x: Tensor) -> Tensor:
+        return (x if name in ON_NUMBERS else _as_float(x)).unary(name)
+
+
+for _name in (*ON_NUMBERS, *ON_FLOATS, *INVERSES):
+    _register(_name)
+
+
+def _as_float(x: Tensor) -> Tensor:
+    return x if x.dtype.kind == "f" else x.cast("float32")
+
+
+@family.converter("pd_op.reciprocal", "pd_op.reciprocal_")
+def reciprocal(x: Tensor) -> Tensor:
+    return _as_float(x).unary("recip")
+
+
+@family.converter("pd_op.tanh", "pd_op.tanh_")
+def tanh(x: Tensor) -> Tensor:
+    return _as_float(x).activation("tanh")
+
+
+@family.converter("pd_op.sign")
+def sign(x: Tensor) -> Tensor:
+    return x.unary("sign")
+
+
+@family.converter("pd_op.round", "pd_op.round_")
+def round_(x: Tensor, *, decimals: int = 0, ctx: Context) -> Tensor:
+    """Halves go to the even neighbour."""
+    if decimals == 0 or x.dtype.kind != "f":
+        return x.unary("round")
+    with ctx.fp32():
+        wide, unit = x.cast("float32"), 10.0 ** abs(decimals)
+        if decimals > 0:
+            return ((wide * unit).unary("round") / unit).cast(x.dtype)
+        return ((wide / unit).unary("round") * unit).cast(x.dtype)

@@ -1,0 +1,94 @@
+"""Ops that combine elements along axes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from core import Context, Dim, Tensor, Unsupported
+
+from .registry import family
+
+
+def _axes(axis: Tensor) -> list[int] | None:
+    """Return the axes to reduce. Paddle's empty list means all of them."""
+    return None if axis.size == 0 else _fixed(axis)
+
+
+def _fixed(axis: Tensor) -> list[int]:
+    if axis.is_shape and not any(isinstance(item, Dim) for item in axis.dims()):
+        return [int(item) for item in axis.dims()]
+    raise Unsupported("its axis is chosen at run time, and TensorRT needs it at build time")
+
+
+@family.converter("pd_op.sum")
+def sum_(x: Tensor, axis: Tensor, *, dtype: np.dtype[Any] | None, keepdim: bool) -> Tensor:
+    if dtype is None:
+        dtype = np.dtype("int64") if x.dtype in ("bool", "int32") else x.dtype
+    return x.cast(dtype).sum(_axes(axis), keepdim).cast(dtype)
+
+
+@family.converter("pd_op.mean")
+def mean(x: Tensor, axis: Tensor, *, keepdim: bool) -> Tensor:
+    return x.mean(_axes(axis), keepdim)
+
+
+@family.converter("pd_op.mean_all")
+def mean_all(x: Tensor) -> Tensor:
+    return x.mean()
+
+
+@family.converter("pd_op.prod")
+def prod(x: Tensor, axis: Tensor, *, keepdim: bool, reduce_all: bool) -> Tensor:
+    return x.prod(None if reduce_all else _axes(axis), keepdim)
+
+
+@family.converter("pd_op.max")
+def max_(x: Tensor, axis: Tensor, *, keepdim: bool) -> Tensor:
+    return x.max(_axes(axis), keepdim)
+
+
+@family.converter("pd_op.min")
+def min_(x: Tensor, axis: Tensor, *, keepdim: bool) -> Tensor:
+    return x.min(_axes(axis), keepdim)
+
+
+@family.converter("pd_op.any")
+def any_(x: Tensor, *, axis: list[int], keepdim: bool) -> Tensor:
+    """Counting, unlike taking the largest, is right for an empty axis too."""
+    return x.cast("bool").sum(axis or None, keepdim) > 0
+
+
+@family.converter("pd_op.all")
+def all_(x: Tensor, *, axis: list[int], keepdim: bool) -> Tensor:
+    return ~any_(~x.cast("bool"), axis=axis, keepdim=keepdim)
+
+
+@family.converter("pd_op.p_norm", ignores={"epsilon": "only the gradient uses it"})
+def p_norm(
+    x: Tensor, *, porder: float, axis: int, keepdim: bool, asvector: bool, ctx: Context
+) -> Tensor:
+    axes = None if asvector else axis
+    if math.isinf(porder):
+        return abs(x).max(axes, keepdim) if porder > 0 else abs(x).min(axes, keepdim)
+    with ctx.fp32():
+        wide = x.cast("float32")
+        if porder == 0:
+            norm = wide.cast("bool").sum(axes, keepdim)
+        elif porder == 2:
+            norm = (wide * wide).sum(axes, keepdim).unary("sqrt")
+        else:
+            norm = (abs(wide) ** porder).sum(axes, keepdim) ** (1 / porder)
+        return norm.cast(x.dtype)
+
+
+@family.converter("pd_op.cumsum", "pd_op.cumsum_")
+def cumsum(x: Tensor, axis: Tensor, *, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:
+    x = x.reshape(x.size) if flatten else x
+    lifted = x if x.ndim else x.reshape(1)
+    along = 0 if flatten else _fixed(axis)[0] % lifted.ndim
+    order = (*[slice(None)] * along, slice(None, None, -1 if reverse else 1))
+    terms = lifted[order]
+    if exclusive:
+        terms = terms.pad([(1, -1) if i == along else (0, 0) for i in range(terms.ndim)])
+    return terms.cumsum(along)[order].reshape(x.shape)

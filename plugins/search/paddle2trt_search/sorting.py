@@ -1,0 +1,72 @@
+"""Sorting, whole or as far as the first k elements."""
+
+from core import Context, Dim, Size, Tensor, Unsupported
+
+from .registry import family
+
+MAX_TOPK = 3840  # the largest k of TensorRT's TopK layer
+MAX_PAIRS = 2**28  # comparisons of a sort by ranks, which may each take four bytes
+
+
+@family.converter("pd_op.topk", ignores={"sorted": "sorted results are valid unsorted ones"})
+def topk(x: Tensor, k: Tensor, *, axis: int, largest: bool, ctx: Context) -> tuple[Tensor, Tensor]:
+    if x.ndim == 0:
+        return x, ctx.constant(0, "int64")
+    (count,) = k.dims()
+    length = x.shape[axis]
+    fits = Dim.max(Dim.min(count, length), 0)
+    if x.dtype.kind == "f" and Dim.bounds(fits)[1] <= MAX_TOPK:
+        values, indices = x.topk(count if isinstance(count, int) else fits, axis, largest)
+    else:
+        indices = _stable_order(x, axis, largest, ctx).narrow(axis, 0, fits)
+        values = x.gather_elements(indices, axis)
+    valid, message = ctx.constant(Dim.equal(fits, count), "bool"), "k exceeds the size of the axis"
+    return values.checked(valid, message), indices.checked(valid, message).cast("int64")
+
+
+@family.converter("pd_op.argsort")
+def argsort(
+    x: Tensor, *, axis: int, descending: bool, stable: bool = False, ctx: Context
+) -> tuple[Tensor, Tensor]:
+    if x.ndim == 0:
+        return x, ctx.constant(0, "int64")
+    length = x.shape[axis]
+    if (
+        not stable
+        and x.dtype.kind == "f"
+        and Dim.bounds(length)[0] > 0
+        and Dim.bounds(length)[1] <= MAX_TOPK
+    ):
+        values, indices = x.topk(length, axis, descending)
+        return values, indices.cast("int64")
+    indices = _stable_order(x, axis, descending, ctx)
+    return x.gather_elements(indices, axis), indices.cast("int64")
+
+
+def _stable_order(x: Tensor, axis: int, descending: bool, ctx: Context) -> Tensor:
+    """Return the positions that sort an axis. An element's rank is how many go before it."""
+    length = x.shape[axis]
+    _check_affordable(x.size * length)
+    rows, positions = x.moveaxis(axis, -1), ctx.arange(length)
+    own, other = rows.unsqueeze(-1), rows.unsqueeze(-2)
+    earlier = positions < positions.unsqueeze(-1)
+    first, second = (own, other) if descending else (other, own)
+    ranks = (_below(first, second) | (earlier & ~_below(second, first))).sum(-1)
+    unsorted = positions.expand(rows.shape)
+    return unsorted.scatter_elements(ranks, unsorted, -1).moveaxis(-1, axis)
+
+
+def _below(x: Tensor, y: Tensor) -> Tensor:
+    """Compare as Paddle's sort does, with NaN above every number."""
+    if x.dtype.kind != "f":
+        return x < y
+    return (x < y) | (((x < 1) | (x > 0)) & ~((y < 1) | (y > 0)))
+
+
+def _check_affordable(pairs: Size) -> None:
+    if Dim.bounds(pairs)[1] > MAX_PAIRS:
+        raise Unsupported(
+            f"TensorRT's TopK cannot do a sort that is stable, of integers or beyond {MAX_TOPK} "
+            f"elements, and comparing all pairs could take over {MAX_PAIRS:,} comparisons; "
+            "a narrower range in shapes={...} may help"
+        )
