@@ -85,7 +85,7 @@ def unsqueeze(x: Tensor, axis: Tensor) -> Tensor:
     return x.reshape(shape)
 
 
-@family.converter("pd_op.transpose", "pd_op.transpose_")
+@family.converter("pd_op.transpose")
 def transpose(x: Tensor, *, perm: list[int]) -> Tensor:
     return x.transpose(perm)
 
