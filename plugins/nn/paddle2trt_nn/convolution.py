@@ -71,6 +71,8 @@ def convolution(
     channels = channel_axis(data_format, x.ndim)
     x = x.moveaxis(channels, 1)
     window, lengths = _window(x, kernel), x.shape[2:]
+    if x.shape[1] != kernel.shape[1] * groups:
+        raise Unsupported("the filter does not fit the input's channels")
     pads = resolve_pads(padding_algorithm, paddings, lengths, window, strides)
     if padding_algorithm == "SAME":  # Paddle drops the dilation
         dilations = [1] * len(window)

@@ -100,7 +100,7 @@ def _normalize(
 
     def build(net: Net, *raws: Any) -> Any:
         # The two versions of the layer differ only for groups, which this one does not have.
-        add = getattr(net.network, "add_normalization_v2", None) or net.network.add_normalization
+        add = getattr(net.network, "add_normalization", None) or net.network.add_normalization_v2
         layer = add(*raws, (1 << x.ndim) - (1 << first))
         layer.epsilon = epsilon
         return layer

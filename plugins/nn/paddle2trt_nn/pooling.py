@@ -139,6 +139,10 @@ def pool(
     require_float(x)
     if pooling_type not in ("max", "avg"):
         raise Unsupported(f"the pooling type {pooling_type!r} is unknown")
+    if adaptive and pooling_type == "max":
+        raise Unsupported(
+            "Paddle's kernel for this op has no adaptive maximum, and slides a window"
+        )
     if global_pooling and adaptive:  # Paddle then makes one bin of each element
         return x
     channels = channel_axis(data_format, x.ndim)
@@ -158,3 +162,25 @@ def pool(
         ceil_mode = any(size < stride for size, stride in zip(window, strides, strict=True))
     y = _sliding(ctx, x, pooling_type, window, strides, pads, ceil_mode, exclusive)
     return y.moveaxis(1, channels)
+
+
+@family.converter("pd_op.max_pool2d_with_index", "pd_op.max_pool3d_with_index")
+def max_pool_with_index(
+    x: Tensor,
+    *,
+    kernel_size: list[int],
+    strides: list[int],
+    paddings: list[int],
+    global_pooling: bool,
+    adaptive: bool,
+    ceil_mode: bool,
+    ctx: Context,
+) -> tuple[Tensor, None]:
+    """Convert what `adaptive_max_pool2d` and its kin export, if nothing reads the indices."""
+    require_float(x)
+    if global_pooling:
+        return (x if adaptive else _adaptive(ctx, x, "max", [1] * (x.ndim - 2))), None
+    if adaptive:
+        return _adaptive(ctx, x, "max", kernel_size), None
+    pads = resolve_pads("EXPLICIT", paddings, x.shape[2:], kernel_size, strides)
+    return _sliding(ctx, x, "max", kernel_size, strides, pads, ceil_mode, True), None

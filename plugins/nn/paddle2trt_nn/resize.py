@@ -1,7 +1,8 @@
-"""Resizing images: by TensorRT's layer where it samples as Paddle does, and otherwise by gathers."""
+"""Resizing images: by TensorRT's layer where it samples as Paddle does, or else by gathers."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -23,6 +24,16 @@ MODES = {
 }
 CUBIC_COEFFICIENT = -0.75
 MOST_LENGTHS_TRIED = 1 << 20
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How to sample. `mode` and `mapping` are TensorRT's names."""
+
+    mode: str
+    mapping: str
+    lone_at_start: bool  # an axis that shrinks to one element has a spacing of 0
+    copies: Size  # 1 where no size changes, and Paddle copies its input whatever the scale
 
 
 @dataclass(frozen=True)
@@ -55,10 +66,10 @@ class Axis:
 
 
 def _scaled(length: Size, scale: float) -> Size:
-    """Return `length * scale`, which Paddle computes in float32 and truncates."""
+    """Return `length * scale`, which Paddle computes in float64 and truncates."""
 
     def paddles(lengths: Any) -> Any:
-        return (np.asarray(lengths, "float32") * np.float32(scale)).astype("int64")
+        return (np.asarray(lengths, "float64") * scale).astype("int64")
 
     if not isinstance(length, Dim):
         return int(paddles(length))
@@ -73,7 +84,7 @@ def _scaled(length: Size, scale: float) -> Size:
     return length * ratio.numerator // ratio.denominator
 
 
-def _layer(ctx: Context, x: Tensor, axes: Sequence[Axis], mode: str, mapping: str) -> Tensor:
+def _layer(ctx: Context, x: Tensor, axes: Sequence[Axis], how: Sampling) -> Tensor:
     shape = [*x.shape[:2], *(axis.new for axis in axes)]
     factors = [1, 1, *(axis.factor for axis in axes)]
 
@@ -85,13 +96,13 @@ def _layer(ctx: Context, x: Tensor, axes: Sequence[Axis], mode: str, mapping: st
             layer.shape = shape
         else:
             layer.scales = factors
-        layer.resize_mode = getattr(trt.InterpolationMode, mode)
-        layer.coordinate_transformation = getattr(trt.ResizeCoordinateTransformation, mapping)
-        if mode == "NEAREST":
+        layer.resize_mode = getattr(trt.InterpolationMode, how.mode)
+        layer.coordinate_transformation = getattr(trt.ResizeCoordinateTransformation, how.mapping)
+        if how.mode == "NEAREST":
             layer.nearest_rounding = trt.ResizeRoundMode.FLOOR
-        elif mode == "CUBIC":
+        elif how.mode == "CUBIC":
             layer.cubic_coeff = CUBIC_COEFFICIENT
-        if any(Dim.bounds(axis.new)[0] <= 1 for axis in axes):
+        if how.lone_at_start and any(Dim.bounds(axis.new)[0] <= 1 for axis in axes):
             layer.selector_for_single_pixel = trt.ResizeSelector.UPPER
         return layer
 
@@ -99,21 +110,24 @@ def _layer(ctx: Context, x: Tensor, axes: Sequence[Axis], mode: str, mapping: st
     return ctx.layer(build, x, *([] if spelled else [ctx.constant(shape)]), shape=shape)
 
 
-def _positions(ctx: Context, axis: Axis, mapping: str) -> Tensor:
+def _positions(ctx: Context, axis: Axis, how: Sampling) -> Tensor:
     """Return where along the old axis each new element lies, in Paddle's float32 arithmetic."""
 
     def number(size: Size) -> Tensor:
         return ctx.constant(size).cast("float32")
 
-    if mapping == "ALIGN_CORNERS":
+    if how.mapping == "ALIGN_CORNERS":
         spacing = number(axis.old - 1) / number(Dim.max(axis.new - 1, 1))
     elif axis.scale is None:
         spacing = number(axis.old) / number(axis.new)
     else:
-        spacing = ctx.constant(1 / float(np.float32(axis.scale)))
-    spacing = spacing * number(Dim.less(1, axis.new))  # a lone sample lies at the start
+        spacing = ctx.constant(1 / axis.scale)
+    if how.lone_at_start:
+        spacing = spacing * number(Dim.less(1, axis.new))
+    if axis.scale is not None:
+        spacing = (number(how.copies) > 0).where(1, spacing)
     steps = ctx.arange(axis.new).cast("float32")
-    return (steps + 0.5) * spacing - 0.5 if mapping == "HALF_PIXEL" else steps * spacing
+    return (steps + 0.5) * spacing - 0.5 if how.mapping == "HALF_PIXEL" else steps * spacing
 
 
 def _weights(fraction: Tensor, mode: str) -> dict[int, Tensor]:
@@ -126,17 +140,18 @@ def _weights(fraction: Tensor, mode: str) -> dict[int, Tensor]:
     return {-1: first, 0: second, 1: 1 - first - second - last, 2: last}
 
 
-def _gathered(ctx: Context, x: Tensor, axis: Axis, mode: str, mapping: str) -> Tensor:
+def _gathered(ctx: Context, x: Tensor, axis: Axis, how: Sampling) -> Tensor:
     def pixels(places: Tensor) -> Tensor:
         return x.gather(places.maximum(0).minimum(axis.old - 1), axis.index)
 
     with ctx.fp32():
-        positions = _positions(ctx, axis, mapping)
-        if mode == "NEAREST" and mapping == "ALIGN_CORNERS":
-            positions = positions + 0.5
+        positions = _positions(ctx, axis, how)
         floor = positions.unary("floor")
-        base, weights = floor.cast("int32"), _weights(positions - floor, mode)
-    if mode == "NEAREST":
+        base, fraction = floor.cast("int32"), positions - floor
+        if how.mode == "NEAREST" and how.mapping == "ALIGN_CORNERS":
+            base = base + (~(fraction < 0.5)).cast("int32")
+        weights = _weights(fraction, how.mode)
+    if how.mode == "NEAREST":
         return pixels(base)
     first, *others = (
         pixels(base + offset) * along(weight.cast(x.dtype), axis.index, x.ndim)
@@ -145,13 +160,13 @@ def _gathered(ctx: Context, x: Tensor, axis: Axis, mode: str, mapping: str) -> T
     return sum(others, first)
 
 
-def _layer_agrees(axis: Axis, mode: str, mapping: str) -> bool:
-    if mode == "NEAREST":
-        return mapping == "ASYMMETRIC" and axis.spacing_follows_sizes and axis.has_exact_positions
-    if mapping == "ALIGN_CORNERS":
-        return True
+def _layer_agrees(axis: Axis, how: Sampling) -> bool:
+    if how.mapping == "ALIGN_CORNERS":
+        return how.mode != "NEAREST"
+    if how.mode == "NEAREST":
+        return axis.spacing_follows_sizes and axis.has_exact_positions
     # Paddle puts a lone cubic sample half a pixel before the start.
-    return axis.spacing_follows_sizes and (mode == "LINEAR" or Dim.bounds(axis.new)[0] > 1)
+    return axis.spacing_follows_sizes and (how.mode == "LINEAR" or Dim.bounds(axis.new)[0] > 1)
 
 
 @family.converter(*(f"pd_op.{method}_interp" for method in MODES))
@@ -195,16 +210,17 @@ def interpolate(
         sizes = sizes if out_size is None else out_size.dims()
     axes = list(map(Axis, range(2, x.ndim), lengths, sizes, scales))
 
-    if tuple(sizes) == lengths:
+    copies = math.prod(map(Dim.equal, lengths, sizes))
+    if copies == 1:
         return x.moveaxis(1, channels)
     centred = mode == "CUBIC" or (mode == "LINEAR" and align_mode == 0)
     mapping = "ALIGN_CORNERS" if align_corners else "HALF_PIXEL" if centred else "ASYMMETRIC"
-    if x.dtype.kind == "f" and all(_layer_agrees(axis, mode, mapping) for axis in axes):
-        return _layer(ctx, x, axes, mode, mapping).moveaxis(1, channels)
-    y = x
+    how = Sampling(mode, mapping, align_corners or rank == 2, copies)
+    if x.dtype.kind == "f" and all(_layer_agrees(axis, how) for axis in axes):
+        return _layer(ctx, x, axes, how).moveaxis(1, channels)
     for axis in axes:
-        y = _gathered(ctx, y, axis, mode, mapping)
-    return y.moveaxis(1, channels)
+        x = _gathered(ctx, x, axis, how)
+    return x.moveaxis(1, channels)
 
 
 @family.converter("pd_op.pixel_shuffle")

@@ -1,0 +1,175 @@
+"""Reading the steps of a graph that multiply by a constant and add another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core import Op, Rewriter, Value
+
+from ..layout import channel_axis
+from ..normalization import BATCH_NORMS, FLOAT16_MAX, uses_stored_statistics
+
+Array: TypeAlias = NDArray[Any]
+ARITHMETIC = ("pd_op.add", "pd_op.subtract", "pd_op.multiply", "pd_op.divide")
+STEPS = (*ARITHMETIC, "pd_op.scale", *BATCH_NORMS, "nn.affine")
+FLOAT16_SMALL = 2.0**-12  # float16 loses digits from a quarter of this down
+
+
+def constant_of(operand: Any) -> Array | None:
+    return operand.constant if isinstance(operand, Value) else None
+
+
+def peak(data: Array) -> float:
+    return float(np.abs(data).max(initial=0))
+
+
+def fits_half(factors: Array, offsets: Array) -> bool:
+    """Say whether float16 can hold new weights and biases. It cannot if one is not a number."""
+    return FLOAT16_SMALL <= peak(factors) <= FLOAT16_MAX and peak(offsets) <= FLOAT16_MAX
+
+
+def is_only_read_here(graph: Rewriter, op: Op) -> bool:
+    """Say whether `op` has one reader, of its first result, so that absorbing it removes it."""
+    return isinstance(op.results[0], Value) and graph.uses(op.results[0]) == 1 and _plain(graph, op)
+
+
+def _plain(graph: Rewriter, op: Op) -> bool:
+    return not any(isinstance(other, Value) and graph.uses(other) for other in op.results[1:])
+
+
+@dataclass(frozen=True)
+class Affine:
+    """`source * scale + shift`. Both arrays have the source's rank, and vary along one axis."""
+
+    source: Value
+    scale: Array
+    shift: Array
+    replaces: int = 0  # the layers of the ops that it stands for
+
+    @property
+    def scales(self) -> bool:
+        return bool((self.scale.astype("float32") != 1).any())
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.shift.any())
+
+    @property
+    def layers(self) -> int:
+        return self.scales + self.shifts
+
+    @property
+    def axes(self) -> set[int]:
+        """The axes along which the scale or the shift varies."""
+        arrays = (self.scale, self.shift)
+        return {axis for data in arrays for axis, size in enumerate(data.shape) if size != 1}
+
+    def per_channel(self, channels: int) -> tuple[Array, Array]:
+        """Return the scale and the shift as vectors."""
+        scale, shift = (np.broadcast_to(a.ravel(), channels) for a in (self.scale, self.shift))
+        return scale, shift
+
+    def after(self, inner: Affine) -> Affine:
+        shift = inner.shift * self.scale + self.shift
+        return Affine(inner.source, inner.scale * self.scale, shift, self.replaces + inner.replaces)
+
+    def emit(self, graph: Rewriter) -> Value:
+        if not self.layers:
+            return self.source
+        scale = self.scale if self.scales else np.ones([1] * self.scale.ndim)
+        shift = self.shift if self.shifts else np.zeros([1] * self.scale.ndim)
+        if self.layers == 2:
+            scale, shift = np.broadcast_arrays(scale, shift)
+        constants = (graph.constant(data, "float32") for data in (scale, shift))
+        return like(self.source, graph.emit("nn.affine", self.source, *constants))
+
+
+def like(model: Value, value: Value) -> Value:
+    """Give an emitted value the type of `model`, for the rewrites that will read it."""
+    value.dtype, value.shape = model.dtype, model.shape
+    return value
+
+
+def affine(source: Any, scale: Any, shift: Any, layers: int = 1) -> Affine | None:
+    """Return the step, if it has a float32 source which its constants do not broadcast."""
+    if not isinstance(source, Value) or source.constant is not None:
+        return None
+    shape, arrays = source.shape, [np.asarray(data, "float64") for data in (scale, shift)]
+    if source.dtype != np.float32 or shape is None or any(a.ndim > len(shape) for a in arrays):
+        return None
+    scale, shift = (a.reshape((1,) * (len(shape) - a.ndim) + a.shape) for a in arrays)
+    step = Affine(source, scale, shift, layers)
+    fitting = all(a.shape[axis] in (1, shape[axis]) for a in (scale, shift) for axis in step.axes)
+    finite = np.isfinite(scale).all() and np.isfinite(shift).all()
+    return step if fitting and finite and len(step.axes) <= 1 else None
+
+
+def _arithmetic(name: str, first: Any, second: Any) -> Affine | None:
+    left, right = constant_of(first), constant_of(second)
+    source, data = (first, right) if left is None else (second, left)
+    if data is None or data.dtype != np.float32:
+        return None
+    if name == "pd_op.add":
+        return affine(source, 1, data)
+    if name == "pd_op.multiply":
+        return affine(source, data, 0)
+    if name == "pd_op.subtract":
+        return affine(source, 1, -data) if left is None else affine(source, -1, data, 2)
+    return affine(source, 1 / data.astype("float64"), 0) if left is None and data.all() else None
+
+
+def _batch_norm(op: Op, source: Any, operands: Sequence[Any]) -> Affine | None:
+    modes = (op.attrs[name] for name in ("is_test", "use_global_stats", "trainable_statistics"))
+    given = [
+        np.array(default) if operand is None else constant_of(operand)
+        for operand, default in zip(operands, (0, 1, 1, 0), strict=True)
+    ]
+    known = [data.astype("float64") for data in given if data is not None]
+    if not uses_stored_statistics(*modes) or len(known) < len(given) or not source.shape:
+        return None
+    mean, variance, scale, bias = known
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + op.attrs["epsilon"])
+        shift = bias - mean * factor
+    ndim = len(source.shape)
+    shape = [-1, *[1] * (ndim - 1 - channel_axis(op.attrs["data_format"], ndim))]
+    return affine(source, factor.reshape(shape), shift.reshape(shape), 2)
+
+
+def step_of(graph: Rewriter, op: Op) -> Affine | None:
+    """Return what one of the `STEPS` does, if it is affine in one operand."""
+    source, *others = op.operands
+    if op.name in ARITHMETIC:
+        return _arithmetic(op.name, *op.operands)
+    if op.name in BATCH_NORMS:
+        return _batch_norm(op, source, others) if _plain(graph, op) else None
+    scale = constant_of(others[0])
+    if scale is None:
+        return None
+    if op.name == "nn.affine":
+        step = affine(source, scale, constant_of(others[1]))
+    else:
+        factor, bias = scale.item(), op.attrs["bias"]
+        step = affine(source, factor, bias if op.attrs["bias_after_scale"] else bias * factor)
+    return step and Affine(step.source, step.scale, step.shift, step.layers)
+
+
+def extended(graph: Rewriter, step: Affine) -> Affine:
+    """Return `step` together with the affine steps before it that nothing else reads."""
+    while (op := graph.producer(step.source, *STEPS)) and is_only_read_here(graph, op):
+        inner = step_of(graph, op)
+        if inner is None or len(inner.axes | step.axes) > 1:
+            break
+        step = step.after(inner)
+    return step
+
+
+def chain_into(graph: Rewriter, value: Any) -> Affine | None:
+    """Return the affine steps that make `value` for its one reader. There may be none."""
+    start = affine(value, 1, 0, 0)
+    return start and extended(graph, start)
