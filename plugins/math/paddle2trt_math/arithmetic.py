@@ -3,8 +3,6 @@
 import operator
 from functools import reduce
 
-import numpy as np
-
 from core import Context, Tensor
 
 from .registry import family
@@ -45,23 +43,25 @@ def scale(
     x: Tensor, factor: Tensor, *, bias: float, bias_after_scale: bool, ctx: Context
 ) -> Tensor:
     """Paddle gives the factor and the bias the dtype of `x`, so integers stay exact."""
-    factor, offset = factor.reshape().cast(x.dtype), ctx.constant(bias).cast(x.dtype)
+    factor, offset = factor.reshape().cast(x.dtype), ctx.constant(bias, x.dtype)
     return x * factor + offset if bias_after_scale else (x + offset) * factor
 
 
 @family.converter("pd_op.clip", "pd_op.clip_")
-def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+def clip(x: Tensor, low: Tensor, high: Tensor, *, ctx: Context) -> Tensor:
     low, high = low.reshape(), high.reshape()
-    x = x.checked(~(low > high), "the lower bound is above the upper bound")
-    if not _is_open(low, -1, x):
+    if not (x.is_shape and low.is_shape and high.is_shape):  # a check would take it off the host
+        x = x.checked(~(low > high), "the lower bound is above the upper bound")
+    if not _is_open(low, -1, x, ctx):
         x = x.maximum(low.cast(x.dtype))
-    if not _is_open(high, 1, x):
+    if not _is_open(high, 1, x, ctx):
         x = x.minimum(high.cast(x.dtype))
     return x
 
 
-def _is_open(bound: Tensor, side: int, x: Tensor) -> bool:
-    """Say whether a bound is one that `paddle.clip` writes for integers when it is given none."""
+def _is_open(bound: Tensor, side: int, x: Tensor, ctx: Context) -> bool:
+    """Say whether a bound lies beyond every integer that TensorRT can hold for `x`."""
     if bound.constant is None or x.dtype.kind == "f":
         return False
-    return bool(side * bound.item() >= np.iinfo(x.dtype).max)
+    wide = x.dtype == "int64" and ctx.trt_version.matches(">=10")
+    return bool(side * bound.item() >= (2**63 if wide else 2**31))

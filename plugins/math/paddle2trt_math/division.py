@@ -26,7 +26,7 @@ def floor_divide(x: Tensor, y: Tensor, *, ctx: Context) -> Tensor:
     with ctx.fp32():
         a, b = x.cast("float32"), y.cast("float32")
         rest, overshot = _nearest_remainder(a, b)
-        quotient = ((a - rest) / b).unary("round") - overshot.cast("float32")
+        quotient = (a / b - rest / b).unary("round") - overshot.cast("float32")
         return b.equal(0).where(a / b, quotient).cast(x.dtype)
 
 
@@ -54,8 +54,10 @@ def _nearest_remainder(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
     `x - floor(x / y) * y` will not do: it makes `1 % 0.1` zero, where Paddle has almost 0.1.
     """
-    parts = _halves(y)
-    rest = _remove_multiples(_remove_multiples(x, y, parts), y, parts)
+    shrink = (abs(x) > 2.0**120).where(0.25, 1.0)  # so that `n * y` cannot overflow
+    a, b = x * shrink, y * shrink
+    parts = _halves(b)
+    rest = _remove_multiples(_remove_multiples(a, b, parts), b, parts) / shrink
     rest = (abs(x) < abs(y)).where(x, rest)
     return rest, rest * y.unary("sign") < 0
 

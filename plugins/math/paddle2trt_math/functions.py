@@ -5,33 +5,30 @@ from core import Context, Tensor
 from .registry import family
 
 # TensorRT has a unary operation of the same name for each of these.
-ON_NUMBERS = ("abs", "ceil", "floor")
-ON_FLOATS = ("sqrt", "exp", "log", "erf", "sin", "cos", "tan", "sinh", "cosh")
-INVERSES = ("asin", "acos", "atan", "asinh", "acosh", "atanh")
+UNARY = (
+    *("abs", "ceil", "floor", "sqrt", "exp", "log", "erf"),
+    *("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
+)
 
 
 def _register(name: str) -> None:
     @family.converter(f"pd_op.{name}", f"pd_op.{name}_")
     def function(x: Tensor) -> Tensor:
-        return (x if name in ON_NUMBERS else _as_float(x)).unary(name)
+        return x.unary(name)
 
 
-for _name in (*ON_NUMBERS, *ON_FLOATS, *INVERSES):
+for _name in UNARY:
     _register(_name)
-
-
-def _as_float(x: Tensor) -> Tensor:
-    return x if x.dtype.kind == "f" else x.cast("float32")
 
 
 @family.converter("pd_op.reciprocal", "pd_op.reciprocal_")
 def reciprocal(x: Tensor) -> Tensor:
-    return _as_float(x).unary("recip")
+    return x.unary("recip")
 
 
 @family.converter("pd_op.tanh", "pd_op.tanh_")
 def tanh(x: Tensor) -> Tensor:
-    return _as_float(x).activation("tanh")
+    return x.activation("tanh")
 
 
 @family.converter("pd_op.sign")

@@ -7,19 +7,15 @@ from core import Context, Tensor
 
 from .registry import family
 
-EQUAL_WITHIN = 1e-8  # Paddle calls floats equal if they are closer than this
-
 
 @family.converter("pd_op.equal", "pd_op.equal_")
 def equal(x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype != "float32":
-        return x.equal(y)
-    return x.equal(y) | (abs(x - y) < EQUAL_WITHIN)
+    return x.equal(y)
 
 
 @family.converter("pd_op.not_equal", "pd_op.not_equal_")
 def not_equal(x: Tensor, y: Tensor) -> Tensor:
-    return ~equal(x, y)
+    return ~x.equal(y)
 
 
 @family.converter("pd_op.less_than", "pd_op.less_than_")
@@ -44,7 +40,7 @@ def greater_equal(x: Tensor, y: Tensor) -> Tensor:
 
 @family.converter("pd_op.isnan")
 def isnan(x: Tensor) -> Tensor:
-    """NaN alone is on neither side of zero. An optimizer may take `x == x` for granted."""
+    """NaN alone fails both comparisons. An optimizer may take `x == x` for granted."""
     return ~((x < 1) | (x > 0))
 
 

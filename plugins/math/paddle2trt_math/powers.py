@@ -32,11 +32,8 @@ def elementwise_pow(x: Tensor, y: Tensor, *, ctx: Context) -> Tensor:
     if y.constant is not None and y.size == 1 and y.item() >= 0:
         return _whole_power(x, y.item()).reshape((1,) * (y.ndim - x.ndim) + x.shape)
     # Beyond 63 only the powers of 0, 1 and -1 fit, and they depend on the parity alone.
-    left = y.minimum(62 + y % 2).maximum(0)
-    result = ctx.constant(1, x.dtype)
-    for bit in (32, 16, 8, 4, 2, 1):
-        is_set = left > bit - 1
-        result, left = result * result * is_set.where(x, 1), is_set.where(left - bit, left)
+    count = y.minimum(62 + y % 2).unsqueeze(-1)
+    result = (ctx.arange(63) < count).where(x.unsqueeze(-1), 1).prod(-1)
     inverse = abs(x).equal(1).where((y % 2).equal(0).where(1, x), 0)
     return (y < 0).where(inverse, result)
 

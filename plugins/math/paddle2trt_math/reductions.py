@@ -7,6 +7,7 @@ import numpy as np
 
 from core import Context, Dim, Tensor, Unsupported
 
+from .division import divide
 from .registry import family
 
 
@@ -29,8 +30,12 @@ def sum_(x: Tensor, axis: Tensor, *, dtype: np.dtype[Any] | None, keepdim: bool)
 
 
 @family.converter("pd_op.mean")
-def mean(x: Tensor, axis: Tensor, *, keepdim: bool) -> Tensor:
-    return x.mean(_axes(axis), keepdim)
+def mean(x: Tensor, axis: Tensor, *, keepdim: bool, ctx: Context) -> Tensor:
+    axes = _axes(axis)
+    if x.dtype.kind != "i":
+        return x.mean(axes, keepdim)
+    count = math.prod(x.shape[index] for index in axes) if axes and x.ndim else x.size
+    return divide(x.sum(axes, keepdim), ctx.constant(count, x.dtype))
 
 
 @family.converter("pd_op.mean_all")
@@ -56,12 +61,20 @@ def min_(x: Tensor, axis: Tensor, *, keepdim: bool) -> Tensor:
 @family.converter("pd_op.any")
 def any_(x: Tensor, *, axis: list[int], keepdim: bool) -> Tensor:
     """Counting, unlike taking the largest, is right for an empty axis too."""
-    return x.cast("bool").sum(axis or None, keepdim) > 0
+    return _truths(x).sum(axis or None, keepdim) > 0
 
 
 @family.converter("pd_op.all")
 def all_(x: Tensor, *, axis: list[int], keepdim: bool) -> Tensor:
-    return ~any_(~x.cast("bool"), axis=axis, keepdim=keepdim)
+    return ~any_(~_truths(x), axis=axis, keepdim=keepdim)
+
+
+def _truths(x: Tensor) -> Tensor:
+    if x.dtype != "bool":
+        raise Unsupported(
+            f"Paddle declares a {x.dtype} result but computes a bool; cast to bool first"
+        )
+    return x
 
 
 @family.converter("pd_op.p_norm", ignores={"epsilon": "only the gradient uses it"})
@@ -84,11 +97,12 @@ def p_norm(
 
 @family.converter("pd_op.cumsum", "pd_op.cumsum_")
 def cumsum(x: Tensor, axis: Tensor, *, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:
+    if x.ndim == 0:  # Paddle copies it, even if the sum is exclusive
+        return x.reshape(1) if flatten else x
     x = x.reshape(x.size) if flatten else x
-    lifted = x if x.ndim else x.reshape(1)
-    along = 0 if flatten else _fixed(axis)[0] % lifted.ndim
+    along = 0 if flatten else _fixed(axis)[0] % x.ndim
     order = (*[slice(None)] * along, slice(None, None, -1 if reverse else 1))
-    terms = lifted[order]
+    terms = x[order]
     if exclusive:
-        terms = terms.pad([(1, -1) if i == along else (0, 0) for i in range(terms.ndim)])
-    return terms.cumsum(along)[order].reshape(x.shape)
+        terms = terms.pad([(1, -1) if i == along else (0, 0) for i in range(x.ndim)])
+    return terms.cumsum(along)[order]

@@ -81,8 +81,9 @@ def _in_range(result: Tensor, axis: Tensor, ndim: int) -> Tensor:
 
 def _first_extreme(x: Tensor, axis: int, largest: bool, ctx: Context) -> Tensor:
     """Return the first position of the extreme, which TensorRT's TopK does not promise."""
+    if x.dtype.kind == "f":  # Paddle passes over NaN
+        x = (x > -np.inf).where(x, -np.inf) if largest else (x < np.inf).where(x, np.inf)
     best = x.max(axis, keepdims=True) if largest else x.min(axis, keepdims=True)
     length = x.shape[axis]
     positions = ctx.arange(length).reshape(length, *[1] * (x.ndim - 1 - axis % x.ndim))
-    # Where NaN leaves no element equal to the extreme, the result is still a position.
     return x.equal(best).where(positions, length - 1).min(axis, keepdims=True)

@@ -1,0 +1,52 @@
+"""Math and search ops together with other families, above all on sizes."""
+
+import paddle
+import paddle.nn.functional as F
+import pytest
+
+from core.testing import Case, Input
+
+X = Input((1, 2, 4), (2, 3, 6), (3, 6, 10))
+
+
+def reshape_by_arithmetic(x):
+    shape = paddle.shape(x)
+    half = (shape[2] * 3 - shape[2]) // 4
+    return x.reshape([shape[:2].prod(), half, -1])
+
+
+def slice_by_clipped_size(x):
+    shape = paddle.shape(x)
+    return x[..., shape[2] % 3 : paddle.minimum(shape[2].clip(5, 8), shape.sum()).abs()]
+
+
+def top_share(x):
+    return paddle.topk(x, paddle.shape(x)[2].clip(max=5))[0]
+
+
+def attention(x):
+    scores = F.softmax(paddle.einsum("bqd,bkd->bqk", x, x) * 0.125)
+    return paddle.bmm(scores, x / x.norm(axis=-1, keepdim=True).clip(min=1e-12))
+
+
+def scale_selected(x):
+    selected = paddle.masked_select(x, x > 0)
+    return selected * 2 + 1, selected.sum()
+
+
+CASES = [
+    Case(
+        ["pd_op.reshape", "pd_op.scale", "pd_op.floor_divide", "pd_op.prod"],
+        reshape_by_arithmetic,
+        X,
+    ),
+    Case(["pd_op.slice", "pd_op.clip", "pd_op.remainder", "pd_op.sum"], slice_by_clipped_size, X),
+    Case(["pd_op.topk", "pd_op.clip"], top_share, X),
+    Case(["pd_op.einsum", "pd_op.softmax", "pd_op.p_norm", "pd_op.bmm"], attention, X),
+    Case("pd_op.masked_select", scale_selected, X, refuses={"rtx": "NonZero"}),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=repr)
+def test_chains(prove, case):
+    prove(case)
