@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 from ..errors import Unsupported
 from . import dim
 from .dim import Dim, Size
-from .node import BOOL, FLOAT32, INT32, check_usable
+from .node import BOOL, FLOAT32, INT32, Node, check_usable
 
 if TYPE_CHECKING:
     from .context import Context
     from .tensor import Tensor
+
+WHILE = ("while",)
 
 
 @contextmanager
@@ -40,24 +42,31 @@ def _like(tensor: Tensor, model: Tensor) -> Tensor:
             f"a loop variable goes from {model} to {tensor}, and TensorRT needs one shape and dtype"
         )
     check_usable(tensor)
+    if sum(a != b for a, b in zip(tensor.shape, model.shape, strict=True)) > 1:
+        tensor = _assuming(tensor, tensor.shape, model.shape, "a loop variable changes its shape")
     return tensor.reshape(model.shape)
 
 
-def _outer(tensors: Sequence[Tensor], start: int) -> tuple[Tensor | Dim, ...]:
-    """Return what `tensors` need that was made before node number `start`."""
-    found: dict[Tensor | Dim, None] = {}
+def _assuming(tensor: Tensor, first: Sequence[Size], second: Sequence[Size], cause: str) -> Tensor:
+    """Return `tensor`, and fail a run in which the two shapes differ."""
+    return tensor.checked(tensor._ctx._vector(first).equal(tensor._ctx._vector(second)), cause)
+
+
+def _needs(tensors: Sequence[Tensor], start: int) -> tuple[list[Tensor | Dim], set[Node]]:
+    """Return what `tensors` need from before node number `start`, and the nodes since."""
+    outer: dict[Tensor | Dim, None] = {}
     pending: list[Tensor | Dim] = list(tensors)
-    seen = set()
+    inner = set()
     while pending:
         item = pending.pop()
         if isinstance(item, Dim) or (
             (node := item._node) is not None and node.serial < start and item._sizes is None
         ):
-            found[item] = None
-        elif node is not None and node not in seen:
-            seen.add(node)
+            outer[item] = None
+        elif node is not None and node not in inner:
+            inner.add(node)
             pending += node.needs
-    return tuple(found)
+    return list(outer), inner
 
 
 def loop(
@@ -115,7 +124,8 @@ def loop(
             outputs.append(output.get_output(0))
         return outputs
 
-    node = ctx._node(build, (*trips, *first, *_outer([*updates, *scans], start)), None)
+    outer, _ = _needs([*updates, *scans], start)
+    node = ctx._node(build, (*trips, *first, *outer), None, () if counted else WHILE)
     shapes = [*(t.shape for t in first), *((limit, *t.shape) for t in scans)]
     typed = enumerate(zip(shapes, [*first, *scans], strict=True))
     outputs = [ctx._tensor(shape, t.dtype, node, index) for index, (shape, t) in typed]  # type: ignore[arg-type]
@@ -171,22 +181,42 @@ def _cropped(result: Tensor, condition: Tensor, first: Tensor, second: Tensor) -
             result = result.narrow(axis, 0, Dim.select(condition.cast(INT32).dims()[0], a, b))
         elif a != b:
             inside = ctx.arange(result.shape[axis]) < condition.where(a, b)
-            result = result.gather(inside.nonzero().reshape(-1), axis)
+            try:
+                result = result.gather(inside.nonzero().reshape(-1), axis)
+            except Unsupported:
+                if _differ(a, b):
+                    raise
+                result = _assuming(result, [a], [b], "the two branches give different shapes")
     return result
 
 
 def _conditional(
     ctx: Context, condition: Tensor, pairs: Sequence[Sequence[Tensor]], start: int
 ) -> list[Tensor]:
-    chosen, others = ([pair[side] for pair in pairs] for side in (0, 1))
-    compute = ctx._compute or FLOAT32
-    outer = _outer([*chosen, *others], start)
+    # TensorRT fails to infer the shapes of a conditional that tests a loop's counter. So nested
+    # ones compute both sides and select, and only the checks of the chosen side count.
+    nested, compute = ctx._depth > 0, ctx._compute or FLOAT32
+    with _inside(ctx):
+        held = [[t.cast(INT32) if t.dtype == BOOL else t for t in pair] for pair in pairs]
+    chosen, others = ([pair[side] for pair in held] for side in (0, 1))
+    outer, inner = _needs([*chosen, *others], start)
+    if nested and any(node.kind == WHILE for node in inner):
+        raise Unsupported("a nested branch holds a loop, which might not end where it is not taken")
 
-    def build(net: Any, *_: Any) -> list[Any]:
-        layer = net.network.add_if_conditional()
-        layer.set_condition(net._read(condition, compute))
-        data = [item for item in outer if not isinstance(item, Dim)]
-        inputs = {t: layer.add_input(net._read(t, None)).get_output(0) for t in data}
+    def build(net: Any, test: Any, *_: Any) -> list[Any]:
+        inputs = {}
+        if not nested:
+            layer = net.network.add_if_conditional()
+            layer.set_condition(test)
+            data = [item for item in outer if not isinstance(item, Dim)]
+            inputs = {t: layer.add_input(net._read(t, None)).get_output(0) for t in data}
+
+        def join(a: Any, b: Any, rank: int) -> Any:
+            if not nested:
+                return layer.add_output(a, b).get_output(0)
+            mask = net._reshape(test, [1] * rank) if rank else test
+            return net.network.add_select(mask, a, b).get_output(0)
+
         sides, checks = [], []
         for results in (chosen, others):
             with net._scope() as statuses:
@@ -195,11 +225,11 @@ def _conditional(
                 sides.append([net._read(tensor, compute) for tensor in results])
                 checks.append(net._worst(statuses) if statuses else None)
         if checks != [None, None]:
-            for side, check in zip(sides, checks, strict=True):
-                side.append(net._read(ctx.constant(0, INT32), None) if check is None else check)
-        outputs = [layer.add_output(a, b).get_output(0) for a, b in zip(*sides, strict=True)]
-        net._statuses += outputs[len(chosen) :]
-        return outputs[: len(chosen)]
+            zero = net._read(ctx.constant(0, INT32), None)
+            first, second = (zero if check is None else check for check in checks)
+            net._statuses.append(join(first, second, 0))
+        return list(map(join, *sides, (tensor.ndim for tensor in chosen)))
 
     node = ctx._node(build, (condition, *outer), None)
-    return [ctx._tensor(t.shape, t.dtype, node, index) for index, t in enumerate(chosen)]
+    outputs = [ctx._tensor(t.shape, t.dtype, node, index) for index, t in enumerate(chosen)]
+    return [output.cast(pair[0].dtype) for output, pair in zip(outputs, pairs, strict=True)]

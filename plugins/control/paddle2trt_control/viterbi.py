@@ -1,6 +1,8 @@
 """The best path through a linear-chain CRF."""
 
-from core import Context, Tensor
+import numpy as np
+
+from core import Context, Op, Tensor, Value
 
 from .registry import family
 
@@ -20,8 +22,13 @@ def viterbi_decode(
     lengths: Tensor,
     *,
     include_bos_eos_tag: bool,
+    op: Op,
     ctx: Context,
 ) -> tuple[Tensor, Tensor]:
+    # Paddle declares each result with the dtype of the other.
+    for result, dtype in zip(op.results, (potentials.dtype, np.dtype("int64")), strict=True):
+        if isinstance(result, Value):
+            result.dtype = dtype
     steps, lengths = potentials.shape[1], lengths.cast("int32")
     ends = lengths[:, None].checked(lengths <= steps, "a length exceeds the number of steps")
     arriving = transitions.transpose(1, 0)

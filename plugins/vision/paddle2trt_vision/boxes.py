@@ -35,3 +35,14 @@ def membership(ctx: Context, counts: Tensor | None, rows: Size) -> Tensor:
     starts = (images < images[:, None]).where(counts, 0).sum(1, keepdims=True)
     place = ctx.arange(rows) - starts
     return (place >= 0) & (place < counts[:, None])
+
+
+def cells(ctx: Context, height: Size, width: Size) -> Tensor:
+    """Return [height, width, 2]: the (x, y) of each cell of a grid."""
+    columns, rows = (ctx.arange(size).cast("float32") for size in (width, height))
+    return columns[:, None] * ctx.constant([1.0, 0]) + rows[:, None, None] * ctx.constant([0, 1.0])
+
+
+def extents(sizes: Tensor) -> Tensor:
+    """Return [image, 1, 2] of (width, height), for rows that begin with (height, width)."""
+    return sizes[:, None, 1::-1].cast("float32")

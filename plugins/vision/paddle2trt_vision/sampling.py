@@ -28,6 +28,10 @@ def sample_bilinear(
     return ctx.layer(build, x, grid, shape=(*x.shape[:2], *grid.shape[1:3]))
 
 
+def _clamp(position: Tensor, size: Size) -> Tensor:
+    return position.maximum(0).minimum(size - 1)
+
+
 def linear_taps(position: Tensor) -> list[Tap]:
     below = position.unary("floor")
     fraction = position - below
@@ -41,8 +45,8 @@ def blend(x: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
     """
     batch, channels, *sizes = x.shape
     pixels = x.moveaxis(1, -1).reshape(batch * math.prod(sizes), channels)
-    whole = [
-        [(at.maximum(0).minimum(size - 1).cast("int32"), weight) for at, weight in axis]
+    whole = [  # clamped as integers too, because NaN passes through the first clamp
+        [(_clamp(_clamp(at, size).cast("int32"), size), weight) for at, weight in axis]
         for axis, size in zip(taps, sizes, strict=True)
     ]
     terms = []
@@ -63,7 +67,7 @@ def _position(ctx: Context, unit: Tensor, size: Size, padding_mode: str, aligned
         folded = abs(position) % (2 * span).maximum(1)
         position = folded.minimum(2 * span - folded)
     position -= shift
-    return position if padding_mode == "zeros" else position.maximum(0).minimum(size - 1)
+    return position if padding_mode == "zeros" else _clamp(position, size)
 
 
 @family.converter("pd_op.grid_sample")

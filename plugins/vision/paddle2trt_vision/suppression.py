@@ -4,6 +4,8 @@ TensorRT's NMS layer is not Paddle's: it looks at 5,000 candidates per image at 
 it likes, turns inverted boxes round, and has no adaptive threshold.
 """
 
+from collections.abc import Callable
+
 from core import Context, Dim, Size, Tensor
 
 from .boxes import TOTAL, overlap, sides
@@ -16,28 +18,38 @@ def pad_end(x: Tensor, count: Size, value: float = 0) -> Tensor:
     return x.pad([*[(0, 0)] * (x.ndim - 1), (0, count)], value=value)
 
 
-def _leading_indices(ctx: Context, scores: Tensor, count: int) -> Tensor:
-    """Return where the `count` best scores are. TopK alone would break ties arbitrarily."""
-    size = scores.shape[-1]
-    last = scores.topk(count)[0][..., -1:]
+def _any_best(_ctx: Context, scores: Tensor, count: int) -> Tensor:
+    return scores.topk(count)[1]
+
+
+def _earliest_best(ctx: Context, scores: Tensor, count: int) -> Tensor:
+    size, last = scores.shape[-1], scores.topk(count)[0][..., -1:]
     place = ctx.arange(size)
     priority = (scores > last).where(size - place, scores.equal(last).where(-place, -size))
     return priority.cast("float32").topk(count)[1]
 
 
-def leading(ctx: Context, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Return the `count` best scores of the last axis, ABSENT if it runs out, and their indices.
-
-    They are not sorted, but among equal scores the earliest are chosen, and stay in order.
-    """
+def _best(
+    choose: Callable[[Context, Tensor, int], Tensor], ctx: Context, scores: Tensor, count: int
+) -> tuple[Tensor, Tensor]:
     size = scores.shape[-1]
     scores = pad_end(scores, max(count - Dim.bounds(size)[0], 0), ABSENT)
     values, indices = [], []
     for start in range(0, count, MAX_TOPK):
-        indices.append(at := _leading_indices(ctx, scores, min(count - start, MAX_TOPK)))
+        indices.append(at := choose(ctx, scores, min(count - start, MAX_TOPK)))
         values.append(scores.gather_elements(at, -1))
         scores = scores.scatter_elements(at, ctx.full(at.shape, ABSENT, scores.dtype), -1)
     return ctx.concat(values, -1), ctx.concat(indices, -1).minimum(Dim.max(size - 1, 0))
+
+
+def ranked(ctx: Context, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Return the last axis's `count` best scores in order, ABSENT if it runs out, and indices."""
+    return _best(_any_best, ctx, scores, count)
+
+
+def leading(ctx: Context, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """As `ranked`, but unsorted. Among equal scores the earliest are chosen, and stay in order."""
+    return _best(_earliest_best, ctx, scores, count)
 
 
 def marks(ctx: Context, indices: Tensor, valid: Tensor, size: Size) -> Tensor:
@@ -92,3 +104,21 @@ def pick_greedily(
     ]
     *_, kept, indices = ctx.loop(ctx.constant(True), state, pick)
     return kept, indices
+
+
+def survivors(ctx: Context, boxes: Tensor, valid: Tensor, threshold: float, extra: int) -> Tensor:
+    """Return which of the `valid` boxes survive, for [image, box, 4] with the best box first.
+
+    A box survives unless a surviving better one overlaps it. Each pass applies that rule to all
+    boxes at once, which settles within a few passes however many survive.
+    """
+    edges, rank = sides(boxes), ctx.arange(boxes.shape[1])
+    overlaps = overlap([e[:, :, None] for e in edges], [e[:, None] for e in edges], extra)
+    rivals = ((overlaps > threshold) & (rank < rank[:, None])).cast("float32")
+    first = valid.cast("float32")[:, :, None]
+
+    def settle(kept: Tensor) -> list[Tensor]:
+        new = (rivals @ kept > 0.5).where(0, first)
+        return [abs(new - kept).max() > 0.5, new]
+
+    return ctx.loop(ctx.constant(True), [first], settle)[0].squeeze(-1) > 0.5

@@ -1,6 +1,7 @@
 import numpy as np
 import paddle.nn.functional as F
 import pytest
+from paddle import _C_ops
 
 from core.testing import Case, Input
 
@@ -20,7 +21,32 @@ def sampled(mode, paddings=PADDINGS):
     ]
 
 
+def deformable(name, kernel, strides, paddings, dilations, parts=1, groups=1, masked=True):
+    def function(x, offset, weight, mask=None):
+        attrs = strides, paddings, dilations, parts, groups, 1
+        return _C_ops.deformable_conv(x, offset, weight, mask, *attrs)
+
+    def beside_output(channels, **options):
+        windows = list(zip(kernel, strides, paddings, dilations, strict=True))
+        shapes = [(n, channels, *map(output_size, sizes, windows)) for n, _, *sizes in images]
+        return Input(*shapes, **options)
+
+    images, taps = [(1, 4, 3, 4), (2, 4, 6, 7), (3, 4, 9, 8)], parts * kernel[0] * kernel[1]
+    weight = Input((8, 4 // groups, *kernel), low=-1, high=1, constant=masked)
+    mask = [beside_output(taps, low=0, high=1)] * masked
+    inputs = Input(*images), beside_output(2 * taps), weight, *mask
+    return Case("pd_op.deformable_conv", function, *inputs, name=name)
+
+
+def output_size(size, window):
+    kernel, stride, padding, dilation = window
+    return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+
+
 CASES = [
+    deformable("plain", (3, 3), [1, 1], [1, 1], [1, 1]),
+    deformable("grouped", (2, 3), [2, 1], [1, 2], [1, 2], parts=4, groups=2),
+    deformable("unmasked", (3, 1), [1, 2], [2, 0], [2, 1], parts=2, masked=False),
     Case("pd_op.grid_sample", sampled("bilinear"), IMAGES, GRID, name="bilinear"),
     Case("pd_op.grid_sample", sampled("nearest"), IMAGES, GRID, name="nearest"),
     Case("pd_op.grid_sample", sampled("nearest"), Input((1, 1, 5, 4)), HALVES, name="halves"),

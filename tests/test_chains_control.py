@@ -1,0 +1,185 @@
+"""Loops, branches and detection heads whose insides come from other families."""
+
+import numpy as np
+import paddle
+import pytest
+from paddle import _C_ops
+from paddle.static.nn import cond, while_loop
+from paddle.tensor.manipulation import tensor_array_to_tensor
+
+from core.testing import Case, Input
+
+NO_NONZERO = {"rtx": "lacks the NonZero layer"}
+X = Input((1, 4), (3, 4), (5, 4))
+RAGGED = Input((2, 2), (3, 4), (6, 5))
+THREE = np.int64([3])
+
+
+def number(value, dtype="int64"):
+    return paddle.full([1], value, dtype)
+
+
+def count(limit, body, *state):
+    """Run `state = body(i, *state)` for each i below `limit`."""
+    return while_loop(
+        lambda i, *_: i < limit, lambda i, *rest: [i + 1, *body(i, *rest)], [number(0), *state]
+    )[1:]
+
+
+def computed(x, y):
+    sides = lambda: (x * 2, y.exp(), x.argmax(1)), lambda: (x - y, y, y.argmax(1))
+    return cond(x.max() > -9, *sides), cond(x.max() > 9, *sides)
+
+
+def by_shape(x):
+    return cond(paddle.shape(x)[0] > 2, lambda: x[1:] * 2, lambda: paddle.concat([x, x], 1))
+
+
+def by_data(x):
+    return cond(x[0, 0] > 0, lambda: x[:1] + 1, lambda: x * 2)
+
+
+def blank(like):
+    """What Paddle exports for a variable that has no value yet: a scalar of a false type."""
+    value = paddle.full([], 0.0)
+    value.set_type(like.type())
+    return value
+
+
+def two_ranks(x):
+    return cond(x[0, 0] > 0, lambda: x * 2, lambda: blank(x))
+
+
+def guarded_product(x):
+    """The branch that is not taken would overflow int32."""
+    return cond(x.max() < 100, lambda: x * x, lambda: x + 1)
+
+
+def overwrites(x):
+    total = x * 1
+    other = cond(x.max() > -9, lambda: paddle.assign(x * 3, total) + 1, lambda: x * 2)
+    count(3, lambda _, y: [paddle.assign(total + y, total) * 0.5], x)
+    return total + other
+
+
+def halve(x):
+    return while_loop(lambda y: y.abs().max() > 0.2, lambda y: [y * 0.5], [x])
+
+
+def nested(x, n):
+    return count(n, lambda i, y: count(i + 1, lambda _, z: [z * 0.5 + x], y), x)
+
+
+def alternate(x, n):
+    return count(n, lambda i, y: [cond(i == 1, lambda: y * 2, lambda: y - x)], x)
+
+
+def guarded_in_loop(x, n):
+    return count(n, lambda _, y: [guarded_product(y)], x)
+
+
+def deep(x, n):
+    return count(n, lambda i, y: [cond(i == 1, lambda: halve(y)[0], lambda: y + 1)], x)
+
+
+def placeholder(x, n):
+    return count(n, lambda _, y, _last: [y + 1, y * 2], x, blank(x))
+
+
+def double(x, n=3):
+    start = paddle.concat([x, x])
+    return count(n, lambda _, y: [paddle.concat([y, y * 0.5])], start)
+
+
+def collect(x, n=3):
+    array = paddle.tensor.create_array("float32")
+
+    def body(i, y):
+        paddle.tensor.array_write(y, i, array)
+        return [y * 0.5 + 1]
+
+    count(n, body, x)
+    return tensor_array_to_tensor(array, 0, use_stack=True)[0]
+
+
+def decode(x, stop):
+    """Fill one column in each pass, stop early, and keep the columns that were filled."""
+
+    def body(i, done, y, table):
+        table = paddle.static.setitem(table, (slice(None), i), y)
+        return [
+            i + 1,
+            cond(i >= stop, lambda: paddle.full([], True, "bool"), lambda: done),
+            y * 0.5,
+            table,
+        ]
+
+    state = [paddle.full([], 0, "int64"), paddle.full([], False, "bool"), x]
+    table = paddle.zeros([paddle.shape(x)[0], 6, 4])
+    i, _, _, table = while_loop(lambda i, done, *_: (i < 6) & ~done, body, [*state, table])
+    return paddle.slice(table, [1], [0], [i])
+
+
+def lstm(x):
+    return paddle.nn.LSTM(4, 3, direction="bidirect")(x)
+
+
+def detect(x, sizes):
+    boxes, scores = paddle.vision.ops.yolo_box(x, sizes, [10, 13, 33, 23], 2, 0.1, 32)
+    attrs = 0.2, 20, 10, 0.4, True, 1.0, -1
+    found, _, counts = _C_ops.multiclass_nms3(boxes, scores.transpose([0, 2, 1]), None, *attrs)
+    return found[:, 2:] * 0.5, counts
+
+
+def pool_levels(features, corners, counts):
+    rois = paddle.concat([corners, corners * 3], 1)
+    levels, numbers, restore = _C_ops.distribute_fpn_proposals(rois, counts, 2, 3, 3, 8, False)
+    pooled = [
+        _C_ops.roi_align(features, *level, 2, 2, 0.5, 2, True)
+        for level in zip(levels, numbers, strict=True)
+    ]
+    return paddle.gather(paddle.concat(pooled), restore.flatten())
+
+
+CASES = [
+    Case("pd_op.if", computed, X, X, name="computed"),
+    Case("pd_op.if", by_shape, RAGGED, name="shape-decides-shape"),
+    Case("pd_op.if", by_data, RAGGED, name="data-decides-shape", refuses=NO_NONZERO),
+    Case(
+        "pd_op.if",
+        lambda x, n: (guarded_product(x), guarded_in_loop(x, n)),
+        *(np.int64([3, 70000]), THREE),
+        name="untaken-check",
+    ),
+    Case("pd_op.if", two_ranks, X, name="ranks", refuses="one branch gives"),
+    Case("pd_op.while", deep, X, THREE, name="deep", refuses="nested branch holds a loop"),
+    Case(["pd_op.if", "pd_op.while"], overwrites, X, name="outer-writes"),
+    Case("pd_op.while", halve, RAGGED, name="data-decides"),
+    Case("pd_op.while", lambda x: count(paddle.shape(x)[0], lambda i, y: [y + x[i]], x), X),
+    Case("pd_op.while", nested, X, THREE, name="nested"),
+    Case(["pd_op.while", "pd_op.if"], alternate, X, THREE, name="branching"),
+    Case("pd_op.while", placeholder, X, THREE, name="placeholder"),
+    Case("pd_op.while", placeholder, X, np.int64([0]), name="unset", raises="made no pass"),
+    Case("pd_op.while", double, X, name="growing"),
+    Case("pd_op.while", double, X, THREE, name="growing-unknown", refuses="one shape"),
+    Case(["pd_op.while", "pd_op.array_to_tensor"], collect, X, name="array"),
+    Case("pd_op.while", decode, X, np.array(2), name="decoder"),
+    Case("pd_op.rnn", lstm, Input((1, 1, 4), (2, 5, 4), (3, 8, 4)), name="layer"),
+    Case(
+        "pd_op.multiclass_nms3",
+        detect,
+        *(Input((2, 14, 3, 3)), np.int32([[90, 120], [64, 64]])),
+        refuses=NO_NONZERO,
+    ),
+    Case(
+        "pd_op.distribute_fpn_proposals",
+        pool_levels,
+        *(Input((2, 2, 9, 9)), Input((7, 2), low=1, high=7), np.int32([3, 4])),
+        refuses=NO_NONZERO,
+    ),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=repr)
+def test_chain(case, prove):
+    prove(case)
