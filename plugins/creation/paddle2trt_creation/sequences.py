@@ -32,9 +32,10 @@ def linspace(start: Tensor, stop: Tensor, number: Tensor, *, dtype: DType, ctx: 
     if dtype.kind != "f":
         if start.constant is None or stop.constant is None or isinstance(count, Dim):
             raise Unsupported("integer results are truncated from float64, which TensorRT lacks")
-        first, last, at = start.item(), stop.item(), np.arange(count)
+        first, last = start.item(), stop.item()
         gap = (last - first) / int(gaps)
-        return ctx.constant(np.where(at < half, first + gap * at, last - gap * (gaps - at)), dtype)
+        items = [first + gap * i if i < half else last - gap * int(gaps - i) for i in range(count)]
+        return ctx.constant(np.array(items), dtype)
     with ctx.fp32():
         start, stop, index = start.cast("float32"), stop.cast("float32"), ctx.arange(count)
         step = (stop - start) / gaps

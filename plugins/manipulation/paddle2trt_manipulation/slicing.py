@@ -1,6 +1,5 @@
 """Ops that read or write evenly spaced parts of a tensor."""
 
-import builtins
 from typing import Any
 
 import numpy as np
@@ -25,8 +24,8 @@ def _ranges(x: Tensor, axes: list[int], *columns: list[Bound]) -> Ranges:
 def sliced(ctx: Context, x: Tensor, ranges: Ranges) -> Tensor:
     """Slice as Python does. Where data decides a bound, NonZero gives the result its size."""
     by_data = {a: r for a, r in ranges.items() if any(isinstance(bound, Tensor) for bound in r)}
-    by_shape = {a: builtins.slice(*r) for a, r in ranges.items() if a not in by_data}
-    x = x[tuple(by_shape.get(axis, builtins.slice(None)) for axis in range(x.ndim))]
+    by_shape = {a: slice(*r) for a, r in ranges.items() if a not in by_data}
+    x = x[tuple(by_shape.get(axis, slice(None)) for axis in range(x.ndim))]
     for axis, limits in by_data.items():
         window = Window.of(ctx, x.shape[axis], *limits)
         ranks = (ctx.arange(x.shape[axis]) < window.count).nonzero().squeeze(1)
@@ -55,7 +54,7 @@ def _element(ctx: Context, x: Tensor, axis: int, start: Bound, stop: Bound, last
 
 
 @family.converter("pd_op.slice")
-def slice(
+def slice_(
     x: Tensor,
     starts: Bounds,
     ends: Bounds,

@@ -239,6 +239,39 @@ CASES = [
         Input((3,), dtype="bool"),
         np.array(7),
     ),
+    Case(
+        "pd_op.masked_fill",
+        ops.masked_fill,
+        Input((3,)),
+        Input((2, 1), dtype="bool"),
+        Input((3,)),
+        name="spread",
+    ),
+    Case(
+        "pd_op.scatter",
+        both(ops.scatter),
+        STATIC,
+        indices((0,), (2,), (5,)),
+        Input((0, 3), (2, 3), (5, 3)),
+        name="empty",
+    ),
+    Case(
+        "pd_op.index_put",
+        index_put,
+        Input((2, 3)),
+        Input((3,)),
+        np.array([[1, 0, 1], [0, 0, 1]], bool),
+        name="full-mask-values",
+    ),
+    Case(
+        "pd_op.index_put",
+        index_put,
+        STATIC,
+        Input((2, 3)),
+        np.array([True, True, False, True]),
+        raises="does not fit",
+        name="mask-misfit",
+    ),
 ]
 
 

@@ -145,6 +145,17 @@ CASES = [
         raises="as wide as its axis",
         name="reflect-too-wide",
     ),
+    Case(
+        ["pd_op.tile", "pd_op.flip", "pd_op.roll", "pd_op.expand"],
+        lambda x: [
+            ops.tile(x, [2, 2]),
+            ops.flip(x, [0]),
+            ops.roll(x, [1], [0]),
+            ops.expand(x, [2, -1, -1]),
+        ],
+        Input((0, 3), (2, 3), (3, 3)),
+        name="empty",
+    ),
 ]
 
 

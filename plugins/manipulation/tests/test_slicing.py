@@ -254,6 +254,15 @@ CASES = [
         *data(3, 4),
         name="decrease-data",
     ),
+    Case(
+        "pd_op.strided_slice",
+        lambda x, s: ops.strided_slice(x, [1], [0], [3], s),
+        STATIC,
+        *data(0),
+        raises="step 0",
+        refuses=NO_NONZERO,
+        name="step-0",
+    ),
 ]
 
 
