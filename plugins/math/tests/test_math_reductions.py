@@ -128,7 +128,7 @@ CASES = [
     ),
     Case("pd_op.bmm", paddle.bmm, Input(*BATCH), Input((1, 4, 1), (2, 4, 3), (3, 4, 5))),
     einsums("ijk->kji ijk->j ijk-> kji ...k->k...", X, name="one"),
-    einsums("iij->ji iji->ij iji", Input((2, 2, 2), (3, 3, 3), (4, 4, 4)), name="diagonals"),
+    einsums("iji->ji iii->i ijj->i", Input((2, 2, 2), (3, 3, 3), (4, 4, 4)), name="diagonals"),
     einsums("bik,bjk->bij bik,bik->bi bik,cjk->jcib bik,bjl->l ...k,...k->...", X, X, name="two"),
     einsums("...ij,...jk->...ik", Input((2, 1, 3, 4)), Input((5, 4, 2)), name="ellipsis"),
     einsums("ij,jk->ik", Input((2, 1)), Input((3, 2)), name="broadcast-inner"),
