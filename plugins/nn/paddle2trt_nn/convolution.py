@@ -90,14 +90,19 @@ def convolution(
     return y.moveaxis(1, channels)
 
 
-def _lengthened(ctx: Context, kernel: Tensor, taps: Sequence[int]) -> Tensor:
-    """Return the filter with more zeros at the end of each spatial axis."""
-    if not any(taps):
+def _spread(ctx: Context, kernel: Tensor, axis: int, dilation: int, trailing: int) -> Tensor:
+    """Return the filter with zeros between its taps, and `trailing` more after the last.
+
+    Not every TensorRT builds a transposed convolution that has both a stride and a dilation.
+    """
+    taps = int(kernel.shape[axis])
+    span = (taps - 1) * dilation + 1
+    if span + trailing == taps:
         return kernel
-    widths = [(0, 0), (0, 0), *((0, count) for count in taps)]
-    if kernel.constant is None:
-        return kernel.pad(widths)
-    return ctx.constant(np.pad(kernel.constant, widths))
+    places = np.full(span + trailing, taps)
+    places[:span:dilation] = range(taps)
+    zero = ctx.full(kernel.narrow(axis, 0, 1).shape, 0, kernel.dtype)
+    return ctx.concat([kernel, zero], axis).gather(ctx.constant(places), axis)
 
 
 @family.converter(*TRANSPOSED_2D, "nn.transposed_convolution")
@@ -127,7 +132,6 @@ def transposed_convolution(
     # Paddle's result is a part of the unpadded one, and may reach past its end.
     sizes: list[Size] = []
     whole: list[Size] = []
-    taps: list[int] = []
     for axis, (before, after) in enumerate(pads):
         stride, dilation = strides[axis], dilations[axis]
         reach = (lengths[axis] - 1) * stride + (window[axis] - 1) * dilation + 1
@@ -137,8 +141,8 @@ def transposed_convolution(
         if asked and (most < 0 or fewest >= stride):
             raise Unsupported("output_size does not fit the input's size and the stride")
         overhang = max((min(most, stride - 1) if asked else most) - Dim.bounds(after)[0], 0)
-        taps.append(-(-overhang // dilation))
-        whole.append(reach + taps[-1] * dilation)
+        kernel = _spread(ctx, kernel, axis + 2, dilation, overhang)
+        whole.append(reach + overhang)
         sizes.append(least + extra)
 
     crops: Pads = [
@@ -150,12 +154,11 @@ def transposed_convolution(
         ctx,
         "add_deconvolution_nd",
         x,
-        _lengthened(ctx, kernel, taps),
+        kernel,
         bias,
         [x.shape[0], kernel.shape[1] * groups, *(sizes if native else whole)],
         crops if native else [(0, 0)] * len(crops),
         stride_nd=strides,
-        dilation_nd=dilations,
         num_groups=groups,
     )
     if not native:

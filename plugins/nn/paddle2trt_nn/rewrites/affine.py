@@ -17,7 +17,7 @@ from ..normalization import BATCH_NORMS, FLOAT16_MAX, uses_stored_statistics
 Array: TypeAlias = NDArray[Any]
 ARITHMETIC = ("pd_op.add", "pd_op.subtract", "pd_op.multiply", "pd_op.divide")
 STEPS = (*ARITHMETIC, "pd_op.scale", *BATCH_NORMS, "nn.affine")
-FLOAT16_SMALL = 2.0**-12  # float16 loses digits from a quarter of this down
+FLOAT16_SMALL = 2.0**-14  # below this, float16 loses digits
 
 
 def constant_of(operand: Any) -> Array | None:

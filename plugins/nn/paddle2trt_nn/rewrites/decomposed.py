@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from core import Op, Rewriter, Value
 
 from ..registry import family
@@ -66,7 +64,8 @@ def _squared(graph: Rewriter, value: Any) -> Any:
         return None
     base, other = op.operands[0], op.operands[-1]
     if op.name == "pd_op.elementwise_pow":
-        return base if _number(other) == 2 and len(np.shape(constant_of(other))) <= 1 else None
+        scalar = isinstance(other, Value) and other.shape in ((), (1,))
+        return base if scalar and _number(other) == 2 else None
     return base if other is base and op.attrs.get("y", 2) == 2 else None
 
 
