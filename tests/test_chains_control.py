@@ -142,7 +142,8 @@ def pool_levels(features, corners, counts):
 
 
 CASES = [
-    Case("pd_op.if", computed, X, X, name="computed"),
+    Case("pd_op.if", lambda x: computed(x, x * 0.5), RAGGED, name="computed"),
+    Case("pd_op.if", computed, X, X, name="two-inputs"),
     Case("pd_op.if", by_shape, RAGGED, name="shape-decides-shape"),
     Case("pd_op.if", by_data, RAGGED, name="data-decides-shape", refuses=NO_NONZERO),
     Case(

@@ -148,7 +148,8 @@ def branch(
         padded = [_padded(*pair) for pair in pairs]
     # Where neither side computes anything, a select does as well as a conditional.
     computed = [i for i, pair in enumerate(pairs) if any(_computed(t, start) for t in pair)]
-    outputs = _conditional(ctx, condition, [padded[i] for i in computed], start)
+    alike = all(first.shape == second.shape for first, second in pairs)
+    outputs = _conditional(ctx, condition, [padded[i] for i in computed], start, alike)
     results = dict(zip(computed, outputs, strict=True))
     return [
         _cropped(results[i] if i in results else condition.where(*padded[i]), condition, *pair)
@@ -191,28 +192,30 @@ def _cropped(result: Tensor, condition: Tensor, first: Tensor, second: Tensor) -
 
 
 def _conditional(
-    ctx: Context, condition: Tensor, pairs: Sequence[Sequence[Tensor]], start: int
+    ctx: Context, condition: Tensor, pairs: Sequence[Sequence[Tensor]], start: int, alike: bool
 ) -> list[Tensor]:
-    # TensorRT fails to infer the shapes of a conditional that tests a loop's counter. So nested
-    # ones compute both sides and select, and only the checks of the chosen side count.
-    nested, compute = ctx._depth > 0, ctx._compute or FLOAT32
+    compute = ctx._compute or FLOAT32
     with _inside(ctx):
         held = [[t.cast(INT32) if t.dtype == BOOL else t for t in pair] for pair in pairs]
     chosen, others = ([pair[side] for pair in held] for side in (0, 1))
     outer, inner = _needs([*chosen, *others], start)
-    if nested and any(node.kind == WHILE for node in inner):
+    # TensorRT's builder fails on conditionals that test a loop's counter, and on some that pad to
+    # a dynamic size. There, both sides are computed, and only the chosen side's checks count.
+    endless = any(node.kind == WHILE for node in inner)
+    if endless and ctx._depth:
         raise Unsupported("a nested branch holds a loop, which might not end where it is not taken")
+    lazy = endless or (alike and not ctx._depth)
 
     def build(net: Any, test: Any, *_: Any) -> list[Any]:
         inputs = {}
-        if not nested:
+        if lazy:
             layer = net.network.add_if_conditional()
             layer.set_condition(test)
             data = [item for item in outer if not isinstance(item, Dim)]
             inputs = {t: layer.add_input(net._read(t, None)).get_output(0) for t in data}
 
         def join(a: Any, b: Any, rank: int) -> Any:
-            if not nested:
+            if lazy:
                 return layer.add_output(a, b).get_output(0)
             mask = net._reshape(test, [1] * rank) if rank else test
             return net.network.add_select(mask, a, b).get_output(0)

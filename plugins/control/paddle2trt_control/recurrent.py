@@ -75,7 +75,6 @@ def _layer(
 
 @family.converter(
     "pd_op.rnn",
-    "pd_op.rnn_",
     ignores={
         "input_size": "the weights' shapes give it",
         "hidden_size": "the weights' shapes give it",
