@@ -37,6 +37,9 @@ def _slide(
     **settings: Any,
 ) -> Tensor:
     """Return the result of the layer that the network's `method` adds."""
+    if bias is None and kernel.constant is not None and ctx.trt_version.rtx:
+        # Without a bias, TensorRT-RTX fails to build a product of the result and a scalar.
+        bias = ctx.full([shape[1]], 0, x.dtype)
     offsets = None if bias is None or kernel.constant is None else bias.constant
 
     def build(net: Net, raw: Any, computed: Any = None) -> Any:

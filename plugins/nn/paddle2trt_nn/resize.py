@@ -12,7 +12,7 @@ import numpy as np
 
 from core import Context, Dim, Net, Op, Size, Tensor, Unsupported
 
-from .layout import along, channel_axis, is_fixed
+from .layout import channel_axis, is_fixed
 from .registry import family
 
 MODES = {
@@ -22,6 +22,7 @@ MODES = {
     "trilinear": "LINEAR",
     "bicubic": "CUBIC",
 }
+NEIGHBOURS = {"LINEAR": [0, 1], "CUBIC": [-1, 0, 1, 2]}  # from the pixel before a sample
 CUBIC_COEFFICIENT = -0.75
 MOST_LENGTHS_TRIED = 1 << 20
 
@@ -124,40 +125,37 @@ def _positions(ctx: Context, axis: Axis, how: Sampling) -> Tensor:
         spacing = ctx.constant(1 / axis.scale)
     if how.lone_at_start:
         spacing = spacing * number(Dim.less(1, axis.new))
-    if axis.scale is not None:
+    if axis.scale is not None and how.copies != 0:
         spacing = (number(how.copies) > 0).where(1, spacing)
     steps = ctx.arange(axis.new).cast("float32")
     return (steps + 0.5) * spacing - 0.5 if how.mapping == "HALF_PIXEL" else steps * spacing
 
 
-def _weights(fraction: Tensor, mode: str) -> dict[int, Tensor]:
-    """Return the weight of each neighbour, by its offset from the pixel before the sample."""
+def _weights(distances: Tensor, mode: str) -> Tensor:
+    """Return the weights of the pixels that lie at `distances` from a sample."""
     if mode == "LINEAR":
-        return {0: 1 - fraction, 1: fraction}
-    a, rest = CUBIC_COEFFICIENT, 1 - fraction
-    first, last = a * fraction * rest * rest, a * rest * fraction * fraction
-    second = ((a + 2) * fraction - (a + 3)) * fraction * fraction + 1
-    return {-1: first, 0: second, 1: 1 - first - second - last, 2: last}
+        return 1 - distances
+    a, near, far = CUBIC_COEFFICIENT, distances.minimum(1), distances.maximum(1)
+    # Both pieces of the curve are 0 at a distance of 1.
+    return ((a + 2) * near - (a + 3)) * near * near + 1 + a * (far - 1) * (far - 2) * (far - 2)
 
 
 def _gathered(ctx: Context, x: Tensor, axis: Axis, how: Sampling) -> Tensor:
     def pixels(places: Tensor) -> Tensor:
-        return x.gather(places.maximum(0).minimum(axis.old - 1), axis.index)
+        return x.gather(places.cast("int32").maximum(0).minimum(axis.old - 1), axis.index)
 
     with ctx.fp32():
         positions = _positions(ctx, axis, how)
-        floor = positions.unary("floor")
-        base, fraction = floor.cast("int32"), positions - floor
-        if how.mode == "NEAREST" and how.mapping == "ALIGN_CORNERS":
-            base = base + (~(fraction < 0.5)).cast("int32")
-        weights = _weights(fraction, how.mode)
+        places = positions.unary("floor")
+        if how.mode != "NEAREST":
+            places = places.unsqueeze(1) + ctx.constant(NEIGHBOURS[how.mode], "float32")
+            weights = _weights(abs(positions.unsqueeze(1) - places), how.mode)
+        elif how.mapping == "ALIGN_CORNERS":
+            places = (positions - places < 0.5).where(places, places + 1)
     if how.mode == "NEAREST":
-        return pixels(base)
-    first, *others = (
-        pixels(base + offset) * along(weight.cast(x.dtype), axis.index, x.ndim)
-        for offset, weight in weights.items()
-    )
-    return sum(others, first)
+        return pixels(places)
+    weights = weights.cast(x.dtype).reshape(*weights.shape, *[1] * (x.ndim - axis.index - 1))
+    return (pixels(places) * weights).sum(axis.index + 1)
 
 
 def _layer_agrees(axis: Axis, how: Sampling) -> bool:
@@ -216,7 +214,9 @@ def interpolate(
     centred = mode == "CUBIC" or (mode == "LINEAR" and align_mode == 0)
     mapping = "ALIGN_CORNERS" if align_corners else "HALF_PIXEL" if centred else "ASYMMETRIC"
     how = Sampling(mode, mapping, align_corners or rank == 2, copies)
-    if x.dtype.kind == "f" and all(_layer_agrees(axis, how) for axis in axes):
+    # TensorRT-RTX takes minutes to build a network that has several cubic layers.
+    usable = x.dtype.kind == "f" and not (mode == "CUBIC" and ctx.trt_version.rtx)
+    if usable and all(_layer_agrees(axis, how) for axis in axes):
         return _layer(ctx, x, axes, how).moveaxis(1, channels)
     for axis in axes:
         x = _gathered(ctx, x, axis, how)
