@@ -82,7 +82,7 @@ class Planner:
             graph = replace(graph, block=prune(graph.block, placer.folded))
             if expose:
                 graph = self._exposed(graph, sweep.replaced, placer)
-            stages = partition(graph.block, lambda op: placer.decisions[op].plugin is not None)  # noqa: B023
+            stages = partition(graph.block, placer.converts)
             names = _names(graph, stages)
             try:
                 self._check(placer, stages, names)
@@ -118,9 +118,9 @@ class Planner:
             at = [f"{p.name}={p.shapes[index]}" for p in self.ports if p.shapes]
             at += [f"{p.name} holding {p.values[index]}" for p in self.ports if p.values]
             raise Error(
-                f"the model cannot run at the {error.point} of its range ({', '.join(at)}): {error}."
-                "\nChoose a range whose min, opt and max are all valid inputs. Many image models "
-                "need sizes that divide by 32."
+                f"the model cannot run at the {error.point} of its range ({', '.join(at)}): "
+                f"{error}.\nChoose a range whose min, opt and max are all valid inputs. Many image "
+                "models need sizes that divide by 32."
             ) from None
         return placer
 
@@ -134,9 +134,11 @@ class Planner:
                 if value._opaque:
                     reader = next(op for op in stage.ops if value in op._reads())
                     raise RefusedError(reader, "its tensor array would have to enter an engine")
-            for later in stages[index + 1 :]:
-                for value in (v for op in later.ops for v in op._reads()):
+            for op in (op for later in stages[index + 1 :] for op in later.ops):
+                for value in op._reads():
                     if value._opaque and value in producers:
+                        if reason := placer.decisions[op].reason:  # the cause, for the report
+                            self.forced.setdefault(op._id, reason)
                         raise RefusedError(producers[value], "its tensor array is needed on Paddle")
             for value in stage.outputs:
                 try:

@@ -8,6 +8,7 @@ import pytest
 from core import Dim, Family
 from core.testing import Case, Input
 
+PLACEHOLDER = "pd_op.multi_dot"  # takes a list of tensors, and has no converter
 SHAPES = (1, 2, 3), (2, 3, 5), (3, 6, 7)
 X = Input(*SHAPES)
 POSITIVE = Input(*SHAPES, low=0.25)
@@ -25,26 +26,22 @@ def row(name, ours, paddles, *inputs, **options):
     """Convert a placeholder op with `ours`, and expect what `paddles` computes."""
     family = Family("under-test")
 
-    @family.converter("pd_op.meshgrid", priority=100)
+    @family.converter(PLACEHOLDER)
     def convert(tensors, *, ctx):
-        result = ours(ctx, *tensors) if "ctx" in ours.__code__.co_varnames[:1] else ours(*tensors)
-        return [result] * len(tensors)
+        return ours(ctx, *tensors) if "ctx" in ours.__code__.co_varnames[:1] else ours(*tensors)
 
     def placeholder(*values):
-        program = paddle.static.default_main_program()
-        with paddle.static.program_guard(program):
-            like = paddles(*values)
-        results = paddle._C_ops.meshgrid([paddle.zeros([1])] * len(values))
-        combine = results[0].get_defining_op().operand_source(0).get_defining_op()
-        combine = combine.operand_source(0).get_defining_op()
-        for index, value in enumerate(values):
-            combine.operand(index).set_source(value)
-        vector = results[0].get_defining_op().operand_source(0)
-        vector.set_type(paddle.base.libpaddle.pir.create_vec_type([like.type()] * len(values)))
-        return results[0]
+        """Make the op from valid operands, then give it the real ones and the result's type."""
+        result = paddle._C_ops.multi_dot([paddle.zeros([1, 1])] * 2)
+        op = result.get_defining_op()
+        paddle.pir.set_insertion_point(op)
+        op.operand(0).set_source(paddle._pir_ops.builtin_combine(list(values)))
+        paddle.pir.reset_insertion_point_to_end()
+        result.set_type(paddles(*values).type())
+        return result
 
     options |= {"expected": paddles, "plugins": [family], "name": name}
-    return Case("pd_op.meshgrid", placeholder, *inputs, **options)
+    return Case(PLACEHOLDER, placeholder, *inputs, **options)
 
 
 def count_up(ctx, x):
@@ -70,6 +67,24 @@ def squares(ctx, x):
 def in_fp32(ctx, x):
     with ctx.fp32():
         return x * 60000 * 4 / 1000
+
+
+def pinned_loop(ctx, x):
+    def body(value):
+        with ctx.fp32():
+            return [((value * 60000).transpose(2, 1, 0) * 4 / 240000).transpose(2, 1, 0) + 1]
+
+    return ctx.loop(2, [x * 2], body)[0]
+
+
+def joined_pads(ctx, x):
+    pads = [x[:, :1].pad([(0, 0), (0, 0), (n, -n)], value=n) for n in (1, -2)]
+    return ctx.concat(pads, 1)
+
+
+def paddles_pads(x):
+    late, early = F.pad(x[:, :1, :-1], [0, 0, 0, 0, 1, 0], value=1), x[:, :1, 2:]
+    return paddle.concat([late, F.pad(early, [0, 0, 0, 0, 0, 2], value=-2)], 1)
 
 
 def reversed_order(ctx, x):
@@ -306,6 +321,43 @@ CASES = [
     row("constant-overflows", lambda x: x + 2**40, lambda x: x + 2**40, INTS, refuses=OVERFLOWS),
     row("loop-overflows", squares, lambda x: x**4, np.int64([3, 300]), raises=OVERFLOWS),
     row("check-fails", lambda x: x.checked(x < 2, "too large"), lambda x: x, X, raises="too large"),
+    row("pinned-loop", pinned_loop, lambda x: 2 * x + 2, X),
+    row("joined-pads", joined_pads, paddles_pads, X),
+    row(
+        "sliced-pad",
+        lambda x: x[:, :1].pad([(0, 0), (0, 0), (1, 0)], value=3),
+        lambda x: F.pad(x[:, :1], [0, 0, 0, 0, 1, 0], value=3),
+        X,
+    ),
+    row(
+        "int-sum",
+        lambda x: (x // 64).sum([0, 2]),
+        lambda x: (x // 64).sum([0, 2]).cast("int32"),
+        LARGE,
+    ),
+    row("int-prod", lambda x: x.prod(), paddle.prod, np.int64([7, 1291, 3, 11, 997])),
+    row(
+        "int-select",
+        lambda m, x: m.where(x, x + 1),
+        lambda m, x: x + 1 - m.cast("int32"),
+        MASK,
+        LARGE,
+    ),
+    row(
+        "add-overflows",
+        lambda x: x + x,
+        lambda x: x + x,
+        np.int64([1, -(2**30) - 1]),
+        raises=OVERFLOWS,
+    ),
+    row("sub-overflows", lambda x: 0 - x, lambda x: -x, np.int64([1, -(2**31)]), raises=OVERFLOWS),
+    row(
+        "add-just-fits",
+        lambda x, y: x + y - y,
+        lambda x, y: x + 0 * y,
+        np.int64([2**31 - 2, -(2**31) + 1]),
+        np.int64([1, -1]),
+    ),
     row("while", count_up, lambda x: 1.875 * x, X),
     row("scan", running_sums, lambda x: x.cumsum(0), X),
     row(

@@ -8,8 +8,9 @@ from typing import Any
 from ..errors import Error
 from ..graph import Value
 from ..network import Dim, Net, Tensor
-from ..network.adapters import DTYPES, Adapter
+from ..network.adapters import Adapter
 from ..network.dim import INT32_MAX
+from ..network.node import INT32, DType
 from ..passes.partition import Stage
 from ..passes.stage import RefusedError, StageTracer
 from ..planning import Plan
@@ -41,10 +42,9 @@ def make_network(plan: Plan, stage: Stage, adapter: Adapter, builder: Any) -> Ne
     results: dict[Value, Tensor] = {value: tracer.tensors[value] for value in stage.outputs}
     raws = {value: net._read(tensor, None) for value, tensor in results.items()}
     for value, tensor in results.items():
-        raw = net._cast(raws[value], net._port(tensor.dtype))
-        _mark(made, raw, plan.names[value], tensor.dtype.name)
-    if net._statuses:
-        _mark(made, net._worst(net._statuses), STATUS, "int32")
+        _mark(made, raws[value], plan.names[value], tensor.dtype)
+    if (status := net._status()) is not None:
+        _mark(made, status, STATUS, INT32)
     net._finish_layers("output", None)
     return made
 
@@ -65,16 +65,16 @@ def _offer(made: Network, tensor: Tensor, port: Port) -> None:
         tensor._node.build = build
 
 
-def _mark(made: Network, raw: Any, name: str, dtype: str) -> None:
-    net = made.net
+def _mark(made: Network, raw: Any, name: str, dtype: DType) -> None:
+    net, held = made.net, made.net._port(dtype)
     # An output needs a tensor of its own, which is no input, constant or other output.
-    output = net.network.add_identity(raw).get_output(0)
+    output = net.network.add_identity(net._cast(raw, held)).get_output(0)
     shape = net._shape(output)
     lo, hi = tuple(max(size, 0) for size in shape), tuple(INT32_MAX if n < 0 else n for n in shape)
-    port = Port(name, dtype, (lo, lo, hi))
+    port = Port(name, dtype.name, (lo, lo, hi))
     output.name = name
     net.network.mark_output(output)
     if not net._adapter.strongly_typed:
-        output.dtype = raw.dtype
+        output.dtype = net._adapter.dtype(held)
     made.step.outputs.append(port)
-    made.step.held[port.name] = DTYPES[raw.dtype.name].name
+    made.step.held[port.name] = held.name

@@ -102,15 +102,19 @@ _schemas: dict[str, Schema] = {}
 
 def schema(name: str) -> Schema | None:
     """Return the definition of an op, or None if Paddle has none (yet: custom ops load late)."""
+
+    def bare(results: int) -> Any:
+        slots = [{"%": index + 1, "TT": {"#": "NULL"}} for index in range(results)]
+        return from_json(document([{"#": op_code(name), "A": [], "I": [], "O": slots, "OA": []}]))
+
     if name not in _schemas:
         try:
-            program = from_json(
-                document([{"#": op_code(name), "A": [], "I": [], "O": [], "OA": []}])
-            )
-            op = program.global_block().ops[0]
+            op = (program := bare(0)).global_block().ops[0]
             names = op.get_input_names(), op.get_attr_names(), op.get_output_names()
         except (ValueError, RuntimeError):
             return None
         operands, attrs, results = map(tuple, names)
-        _schemas[name] = Schema(operands, attrs, results, native().pir.get_op_inplace_info(op))
+        program = bare(len(results))  # Paddle reports on the results that an op has, and no more
+        inplace = native().pir.get_op_inplace_info(program.global_block().ops[0])
+        _schemas[name] = Schema(operands, attrs, results, inplace)
     return _schemas[name]

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ..errors import Error
 from ..graph import Array, Block, Graph, Op, Operand, Value, flatten, substitute, walk
 from . import bridge, types
@@ -176,6 +178,10 @@ class _Decoder:
     ) -> Op:
         results = tuple(types.read_type(result["TT"]) for result in saved["O"])
         schema = None if "regions" in saved else bridge.schema(name)
+        # Paddle's kernels read operands by position, and crash on too few. Its older ops are
+        # upgraded by now, and only custom ops leave optional operands out.
+        if schema and name.startswith("pd_op.") and len(operands) < len(schema.operands):
+            raise Error(f"the program is damaged: {name} does not match its definition")
         # Attributes outside the definition, and places, never reach the kernel's arithmetic.
         places = {item["N"] for item in saved["A"] if item["AT"]["#"] == types.PLACE}
         known = {key: attrs[key] for key in (schema.attrs if schema else ()) if key in attrs}
@@ -188,7 +194,7 @@ class _Decoder:
         for result, operand in inplace.items():
             olds, news = flatten([operands[operand]]), flatten([results[result]])
             for old, new in zip(olds, news, strict=False):
-                if result == 0 and old in self.parameters:
+                if result == 0 and old in self.parameters and _changes(op, old, new):
                     raise Error(
                         f'{name} overwrites the parameter "{self.parameters[old]}", so each run '
                         "depends on the last. Engines keep no state: make it an input and output."
@@ -227,6 +233,15 @@ class _Decoder:
             self.overwrite(value, new)
         op.blocks = tuple(blocks)
         return op
+
+
+def _changes(op: Op, old: Value, new: Value) -> bool:
+    """Say whether an in-place op may leave the constant `old` different from how it found it."""
+    from .execute import Runner
+
+    if any(value.constant is None for value in flatten(op.operands)):
+        return True
+    return not np.array_equal(Runner.of([op], [], [new])([])[0], np.asarray(old.constant))
 
 
 def _rename(block: Block, new: dict[Value, Value]) -> None:

@@ -90,7 +90,8 @@ def _copy_mutated(block: Any) -> None:
                 callers = pir.get_current_insertion_point()
                 pir.set_insertion_point(op)
                 try:
-                    op.operand(index).set_source(pir.ops.assign(source))
+                    with bridge.paddle().base.framework._dygraph_guard(None):  # this thread only
+                        op.operand(index).set_source(pir.ops.assign(source))
                 finally:
                     pir.set_insertion_point(callers)
 

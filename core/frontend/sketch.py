@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
-import numpy as np
-
 from ..graph import Array
 from . import bridge
+from .execute import to_numpy
 
 Argument = Array | tuple[str, Sequence[int], str]  # a weight, or an input's name, shape and dtype
 
@@ -36,7 +34,8 @@ class Sketch:
         unique = {id(value): value for value in first}
         with bridge.paddle().pir_utils.IrGuard():
             copies = {name: data.copy() for name, data in feeds.items()}
-            results = self._executor.run(self.program, copies, [*unique.values()], scope=self.scope)
-        arrays = dict(zip(unique, map(np.asarray, results), strict=True))
-        ordered = (arrays[id(value)] for value in first)
-        return [a.view(ml_dtypes.bfloat16) if a.dtype == np.uint16 else a for a in ordered]
+            results = self._executor.run(
+                self.program, copies, [*unique.values()], scope=self.scope, return_numpy=False
+            )
+        arrays = dict(zip(unique, map(to_numpy, results), strict=True))
+        return [arrays[id(value)] for value in first]

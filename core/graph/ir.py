@@ -27,6 +27,13 @@ class Value:
     _paddle_type: Any = field(default=None, repr=False)  # as saved, for handing back to Paddle
     _opaque: bool = field(default=False, repr=False)  # not a dense tensor
 
+    def __post_init__(self) -> None:
+        self._declared_dtype = self.dtype
+
+    def _misdeclared(self) -> bool:
+        declared = self._declared_dtype
+        return declared is not None and self.dtype is not None and declared != self.dtype
+
     def _declared(self) -> tuple[int, ...] | None:
         """Return the shape as Paddle declares it, with -1 for a dynamic size."""
         return self._paddle_type and tuple(self._paddle_type["D"][1])

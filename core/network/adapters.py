@@ -138,6 +138,8 @@ class WeakAdapter(Adapter):
             return
         single = self.trt.DataType.FLOAT
         config.set_flag(self.trt.BuilderFlag.FP16)
+        # A cast has its type already, and fails validation if it is given one again.
+        pinned = [layer for layer in pinned if layer.type != self.trt.LayerType.CAST]
         for layer in pinned:
             inputs = (layer.get_input(index) for index in range(layer.num_inputs))
             if any(raw is not None and raw.dtype == single for raw in inputs):

@@ -102,11 +102,10 @@ def _limits(name: str, x: Tensor, y: Tensor) -> Limits | None:
     return (min(corners), max(corners)) if corners else None
 
 
-def checked_int(result: Tensor, estimate: Callable[[], Tensor]) -> Tensor:
+def checked_int(result: Tensor, fits: Callable[[], Tensor]) -> Tensor:
     """Give an integer result the range of its dtype, where TensorRT holds it as int32.
 
-    Narrow types wrap, as in Paddle. An int64 that wrapped is far from its float `estimate`, which
-    makes the run fail.
+    Narrow types wrap, as in Paddle. An int64 makes the run fail wherever `fits` gives false.
     """
     limits = result._known_limits
     if result._node is None or result._items is not None or is_float(result.dtype):
@@ -122,10 +121,43 @@ def checked_int(result: Tensor, estimate: Callable[[], Tensor]) -> Tensor:
     if not emulated or result._sampled is not None:
         return result
     with result._ctx.fp32():
-        return result.checked(abs(result.cast(FLOAT32) - estimate()) < 2.0**30, OVERFLOW)
+        return result.checked(fits(), OVERFLOW)
 
 
-def binary(name: str, first: Any, second: Any, home: Tensor) -> Tensor:
+def near(result: Tensor, estimate: Tensor) -> Tensor:
+    """Say where an integer has not wrapped, which would put it far from its float estimate."""
+    return abs(result.cast(FLOAT32) - estimate) < 2.0**30
+
+
+def _fits(name: str, x: Tensor, y: Tensor, result: Tensor) -> Tensor:
+    if name == "PROD":
+        return near(result, x.cast(FLOAT32) * y.cast(FLOAT32))
+    if name == "SUM" and x.constant is not None:
+        x, y = y, x
+    x, up, down = x._as(INT32), y._as(INT32).maximum(0), y._as(INT32).minimum(0)
+    lo, hi = (
+        (INT32_MIN - down, INT32_MAX - up) if name == "SUM" else (up + INT32_MIN, down + INT32_MAX)
+    )
+    return (x >= lo) & (x <= hi)
+
+
+def _settled(name: str, x: Tensor, y: Tensor, shape: tuple[Size, ...]) -> Tensor | None:
+    """Return the result of comparing integers, if their limits decide it."""
+    a, b = x._limits, y._limits
+    if a is None or b is None or (x.is_shape and y.is_shape):
+        return None
+    if name in ("MIN", "MAX", "AND", "OR") and (a[1] <= b[0] or b[1] <= a[0]):
+        winner = x if (a[1] <= b[0]) == (name in ("MIN", "AND")) else y
+        return winner.expand(shape)
+    apart = a[1] < b[0] or b[1] < a[0]
+    if name == "LESS" and (a[1] < b[0] or b[1] <= a[0]):
+        return x._ctx.full(shape, a[1] < b[0], BOOL)
+    if name == "EQUAL" and (apart or x is y):
+        return x._ctx.full(shape, not apart, BOOL)
+    return None
+
+
+def binary(name: str, first: Any, second: Any, home: Tensor, settle: bool = True) -> Tensor:
     x, y = _alike(first, second, home)
     if x.dtype == BOOL and name not in LOGICAL:
         result = binary(name, x.cast(INT32), y.cast(INT32), home)
@@ -139,6 +171,8 @@ def binary(name: str, first: Any, second: Any, home: Tensor) -> Tensor:
     for kept, other in ((x, y), (y, x))[: 2 if name in ("SUM", "PROD") else 1]:
         if other.constant is not None and other.size == 1 and other.constant.item() == neutral:
             return kept
+    if settle and (settled := _settled(name, x, y, tuple(shape))) is not None:
+        return settled
     fold, on_sizes = BINARY[name]
     test = name in COMPARISONS or name in LOGICAL
     result = derive(
@@ -156,7 +190,7 @@ def binary(name: str, first: Any, second: Any, home: Tensor) -> Tensor:
     )
     if name not in GROWING:
         return result
-    return checked_int(result, lambda: binary(name, x.cast(FLOAT32), y.cast(FLOAT32), home))
+    return checked_int(result, lambda: _fits(name, x, y, result))
 
 
 def operation(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
@@ -207,6 +241,7 @@ def unary(x: Tensor, name: str) -> Tensor:
         fold=UNARY[name],
         symbolic=(lambda items: 1 - items) if name == "not" else None,
         on_host=name in ON_HOST,
+        limits=x._limits and (1 - x._limits[1], 1 - x._limits[0]),  # only bools get here
     ).reshape(x.shape)
 
 
@@ -235,9 +270,8 @@ def where(condition: Tensor, chosen: Any, other: Any) -> Tensor:
     if x.dtype == BOOL:
         return where(condition, x.cast(INT32), y.cast(INT32)).cast(BOOL)
     inputs, shape = _aligned([condition.cast(BOOL), x, y])
-    known = condition.constant
-    if known is not None and (known.all() or not known.any()):
-        return (x if known.all() else y).expand(shape)
+    if (known := condition._limits) in ((0, 0), (1, 1)):
+        return (x if known == (1, 1) else y).expand(shape)
     return derive(
         x._ctx,
         lambda net, *raws: net.network.add_select(*raws),
@@ -262,7 +296,11 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     if to == BOOL:
         if x._node is not None and x._node.kind == ("cast", BOOL):
             return x._node.inputs[0]  # type: ignore[return-value]
-        return x > 0 if (x._limits or (-1, 0))[0] >= 0 else ~x.equal(0)
+        if (x._limits or (-1, 0))[0] < 0:
+            return ~x.equal(0)
+        result = binary("LESS", 0, x, x, settle=False)
+        result._known_limits = x._limits if x._limits in ((0, 0), (1, 1)) else None
+        return result
     if x._items is not None and to in (INT32, INT64):
         return ctx._symbolic(x._items, to)
     if to in NARROW_INTS:

@@ -24,6 +24,7 @@ from .node import (
     INT64,
     NARROW_INTS,
     DType,
+    Node,
     check_usable,
     is_float,
 )
@@ -48,6 +49,7 @@ class Net:
         self._axes: dict[Dim, tuple[Any, int]] = {}  # where a size can be read off a tensor
         self._statuses: list[Any] = []
         self._alive: list[Any] = []  # TensorRT does not copy weights
+        self._unread: dict[Node | None, Any] = {}  # NonZero results of which only the size is used
         self._named = 0
         self._label, self._compute = "network", FLOAT32
         self._pinned: list[Any] = []
@@ -181,6 +183,10 @@ class Net:
         self._finish_layers(node.label, node.compute)
         self._made.update({(node, index): raw for index, raw in enumerate(made)})
         self._note_axes(tensor, made[tensor._output])
+        for item in node.inputs:
+            self._unread.pop(getattr(item, "_node", None), None)
+        if node.kind == ("nonzero",):
+            self._unread[node] = made[0]
         if node.status is not None:
             self._statuses.append(self._read(node.status, None))
         self._label, self._compute = outer
@@ -190,7 +196,9 @@ class Net:
         for index in range(self._named, self.network.num_layers):
             layer = self.network.get_layer(index)
             layer.name = f"{label[:100]}:{index}"
-            if compute is not None and compute == FLOAT32:
+            # In a loop, TensorRT 8.6 gives a shuffle its input's type and rejects any other.
+            follows = len(self._made.maps) > 1 and layer.type == self.trt.LayerType.SHUFFLE
+            if compute is not None and compute == FLOAT32 and not follows:
                 self._pinned.append(layer)
         self._named = self.network.num_layers
 
@@ -228,6 +236,17 @@ class Net:
     def _binary(self, name: str, first: Any, second: Any) -> Any:
         operation = getattr(self.trt.ElementWiseOperation, name)
         return self.network.add_elementwise(first, second, operation).get_output(0)
+
+    def _status(self) -> Any:
+        """Return the number of the check that fails, or None for a network with no checks."""
+        for raw in () if self._ctx.trt_version._wide else self._unread.values():
+            # TensorRT 8.6's builder fails unless the coordinates are used, so make a 0 of them.
+            zero = self._constant(np.array(0), INT32)
+            least = self.network.add_reduce(raw, self.trt.ReduceOperation.MIN, 0b11, False)
+            self._statuses.append(
+                self._binary("MIN", self._binary("MAX", least.get_output(0), zero), zero)
+            )
+        return self._worst(self._statuses) if self._statuses else None
 
     def _worst(self, statuses: Sequence[Any]) -> Any:
         return reduce(lambda a, b: self._binary("MAX", a, b), statuses)

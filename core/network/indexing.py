@@ -123,7 +123,7 @@ def topk(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> tuple[Tens
     if values._node is None:
         return values, values.cast(INT32)
     indices = ctx._tensor(shape, INT32, values._node, 1)
-    indices._known_limits = (0, Dim.bounds(x.shape[axis])[1])
+    indices._known_limits = (0, Dim.bounds(x.shape[axis])[1] - 1)
     return values, indices
 
 
@@ -142,7 +142,8 @@ def nonzero(x: Tensor) -> Tensor:
         [x.cast(BOOL)],
         (x.ndim, found),
         INT32,
-        limits=(0, longest),
+        limits=(0, longest - 1),
+        kind=("nonzero",),
     )
     dim.read_from(found, columns, 1)
     return columns.transpose(1, 0)
@@ -160,4 +161,4 @@ def arange(ctx: Context, size: Size) -> Tensor:
         return layer
 
     inputs = [ctx.constant(0, INT32), ctx.constant([1], INT32)]
-    return derive(ctx, build, inputs, [size], INT32, sizes=[[size]], limits=(0, size._hi))
+    return derive(ctx, build, inputs, [size], INT32, sizes=[[size]], limits=(0, size._hi - 1))

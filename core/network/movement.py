@@ -263,7 +263,31 @@ def pad(
     fill = x._ctx._operand(value, x.dtype).cast(x.dtype).reshape() if mode == "constant" else None
     if fill is not None and 0 in x.shape:
         return fill.expand(sizes)
-    return _slice(x, starts, sizes, [1] * x.ndim, PAD_MODES[mode], fill)
+    result = _slice(x, starts, sizes, [1] * x.ndim, PAD_MODES[mode], fill)
+    if fill is not None and result._node is not None:
+        result._node.kind = ("pad", x, widths, fill)
+    return result
+
+
+def _pad_by_joining(x: Tensor) -> Tensor:
+    """Return `x`, made of concatenations if it is a constant pad.
+
+    TensorRT 8.6's builder fails on a concatenation of slices that have a fill value.
+    """
+    if x._ctx.trt_version._wide or x._node is None or x._node.kind[:1] != ("pad",):
+        return x
+    dtype, (_, x, widths, fill) = x.dtype, x._node.kind
+    for axis, (before, after) in enumerate(widths):
+        length = x.shape[axis]
+        total, start = length + before + after, Dim.min(Dim.max(-before, 0), length)
+        head = Dim.min(Dim.max(before, 0), total)
+        kept = Dim.min(length - start, total - head)
+        ends = [
+            fill.expand(*x.shape[:axis], n, *x.shape[axis + 1 :])
+            for n in (head, total - head - kept)
+        ]
+        x = concat([ends[0], x.narrow(axis, start, kept), ends[1]], axis)
+    return x._as(dtype)
 
 
 def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -277,6 +301,7 @@ def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
         return parts[0]
     if parts[0].dtype == BOOL:
         return concat([part.cast(INT32) for part in parts], axis).cast(BOOL)
+    parts = list(map(_pad_by_joining, parts))
     shape: list[Size] = []
     for index, sizes in enumerate(zip(*(part.shape for part in parts), strict=True)):
         if index != axis:

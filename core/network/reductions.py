@@ -10,7 +10,8 @@ import numpy as np
 from ..errors import Unsupported
 from . import dim
 from .dim import Dim
-from .elementwise import checked_int
+from .elementwise import binary, checked_int, near
+from .indexing import FLOAT32_INTEGERS
 from .movement import with_rank
 from .node import BOOL, FLOAT32, INT32, agree, axis_of, derive, is_float
 
@@ -61,6 +62,11 @@ def _reduce(x: Tensor, name: str, axes: Axes, keepdims: bool) -> Tensor:
     if limits is not None and name in OF_NOTHING:
         grown = (min(limits[0] * most, 0), max(limits[1] * most, 0))
         limits = grown if name == "SUM" else (-1, 1) if max(map(abs, limits)) <= 1 else None
+    small = limits is not None and max(map(abs, limits)) <= FLOAT32_INTEGERS
+    if not (is_float(x.dtype) or x._ctx.trt_version._wide or small or x.is_shape):
+        return _reduce_exactly(x, name, chosen).reshape(shape)
+    if name not in OF_NOTHING and Dim.bounds(count)[0] <= 0:
+        limits = None  # the extreme of nothing is the dtype's own
     result = derive(
         x._ctx,
         build,
@@ -74,7 +80,30 @@ def _reduce(x: Tensor, name: str, axes: Axes, keepdims: bool) -> Tensor:
     )
     if name not in OF_NOTHING:
         return result
-    return checked_int(result, lambda: _reduce(x.cast(FLOAT32), name, chosen, keepdims))
+    return checked_int(
+        result, lambda: near(result, _reduce(x.cast(FLOAT32), name, chosen, keepdims))
+    )
+
+
+def _reduce_exactly(x: Tensor, name: str, axes: Sequence[int]) -> Tensor:
+    """Reduce integers pair by pair, since TensorRT 8's layer rounds them to float32."""
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    count, rest = (dim.product(x.shape[axis] for axis in group) for group in (axes, others))
+    rows = x.transpose([*others, *axes]).reshape(rest, count)._as(INT32)
+    rows._known_limits = None
+    neutral = {"SUM": 0, "PROD": 1, "MAX": dim.INT32_MIN, "MIN": dim.INT32_MAX}[name]
+    width = 1 << (min(Dim.bounds(count)[1], dim.INT32_MAX) - 1).bit_length()
+    if Dim.bounds(count)[0] <= 0:
+        rows = rows.pad([(0, 0), (0, 1)], value=neutral)
+    while width := width // 2:  # fold the columns from `width` on onto those before
+        kept = Dim.min(rows.shape[1], width)
+        beyond = rows.pad([(0, 0), (-width, kept + width - rows.shape[1])], value=neutral)
+        rows = binary(name, rows.narrow(1, 0, kept), beyond, x)
+    result = rows.narrow(1, 0, 1).reshape([x.shape[axis] for axis in others])._as(x.dtype)
+    result._known_limits = None
+    if name not in OF_NOTHING:
+        return result
+    return checked_int(result, lambda: near(result, _reduce(x.cast(FLOAT32), name, axes, False)))
 
 
 def reduction(name: str) -> Callable[..., Tensor]:

@@ -106,13 +106,16 @@ class Tensor:
     def checked(self, condition: Tensor, message: str) -> Tensor:
         """Return this tensor, and fail a run with `message` unless all of `condition` holds."""
         ctx = self._ctx
+        if condition._limits == (1, 1):
+            return self
         if condition.constant is not None:
             if not condition.constant.all():
                 raise Unsupported(message)
             return self
         ctx._checks.append(f"{ctx._label}: {message}")
         node = ctx._node(lambda _, raw: [raw], (self,), None)
-        node.status = (~condition).cast(INT32).max() * len(ctx._checks)
+        # The largest element of a tensor that turns out empty is negative.
+        node.status = condition.where(0, 1).max().maximum(0) * len(ctx._checks)
         return replace(self, constant=None, _node=node, _output=0, _sizes=None, _sampled=None)
 
     def _known(self) -> Array:
@@ -163,7 +166,7 @@ class Tensor:
             return min(los), max(his)
         if self._known_limits is None and self.dtype in NARROW_INTS:
             return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
-        return (0, 1) if self.dtype == BOOL else self._known_limits
+        return self._known_limits or ((0, 1) if self.dtype == BOOL else None)
 
     reshape = movement.reshape
     transpose = movement.transpose

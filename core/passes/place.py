@@ -51,6 +51,9 @@ class Placer(Tracer):
             if results := self._place(op):
                 self._fold(op, results)
 
+    def converts(self, op: Op) -> bool:
+        return self.decisions[op].plugin is not None
+
     def _input(self, value: Value, port: Port) -> Tensor:
         assert value.dtype is not None and value.shape is not None
         if port.shapes is not None:

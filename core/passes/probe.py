@@ -13,6 +13,7 @@ from ..network import Size, Tensor, dim
 
 Shapes = list[tuple[int, ...]]
 FILLS = ("random", "ones", "zeros")
+COUNTING = ("rising", "falling")  # integers that differ between operands, as bounds and sizes do
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,25 @@ def result_shapes(
     ]
 
 
-def _sample(tensor: Tensor, point: int, fill: str) -> Array:
+def _may_be_sizes(tensor: Tensor) -> bool:
+    return tensor.dtype.kind == "i" and not tensor.is_shape and tensor.ndim <= 1
+
+
+def _sample(tensor: Tensor, point: int, fill: str, rank: int) -> Array:
     if tensor._host_values is not None:
         return tensor._host_values[point]
     shape = [dim.points(size)[point] for size in tensor.shape]
+    if fill in COUNTING and (_may_be_sizes(tensor) or tensor.size == 1):
+        return np.full(shape, 2 + 5 * rank, tensor.dtype)
     if fill != "random":
         return np.full(shape, fill == "ones", tensor.dtype)
     noise = np.random.default_rng(0).random(shape, np.float32)
     return np.asarray(noise if tensor.dtype.kind == "f" else noise < 0.5).astype(tensor.dtype)
+
+
+def _fixed_axes(value: Value, ndim: int) -> list[bool]:
+    declared = value._declared() or ()
+    return [size >= 0 for size in declared] if len(declared) == ndim else [False] * ndim
 
 
 def _measure(
@@ -59,7 +71,11 @@ def _measure(
 ) -> list[list[Size] | None]:
     def run(point: int, fill: str) -> Shapes | None:
         try:
-            return [r.shape for r in runner([_sample(t, point, fill) for t in tensors.values()])]
+            ranks = range(len(tensors))[:: -1 if fill == "falling" else 1]
+            feeds = [
+                _sample(t, point, fill, r) for t, r in zip(tensors.values(), ranks, strict=True)
+            ]
+            return [result.shape for result in runner(feeds)]
         except (PaddleError, MemoryError):
             return None
 
@@ -69,7 +85,14 @@ def _measure(
         except PaddleError:
             return [None] * len(wanted)
         # A size that the data decides changes between these fills.
-        largest = {fill: shapes for fill in FILLS if (shapes := run(2, fill)) is not None}
+        steered = any(
+            _may_be_sizes(t) or (t.size == 1 and not t.is_shape) for t in tensors.values()
+        )
+        largest = {
+            fill: shapes
+            for fill in FILLS + COUNTING * steered
+            if (shapes := run(2, fill)) is not None
+        }
         fill = next(iter(largest), FILLS[0])
         runs = [run(0, fill), run(1, fill), largest.get(fill)]
     real = all(dim.samples(size) is not None for t in tensors.values() for size in t.shape)
@@ -77,9 +100,18 @@ def _measure(
     for index in range(len(wanted)):
         shapes = [shapes[index] for shapes in runs if shapes is not None]
         steady = len(largest) > 1 and len({found[index] for found in largest.values()}) == 1
+        steady = steady and 0 not in next(iter(largest.values()))[index]  # nothing says nothing
         if not steady or len(shapes) < len(runs) or len(set(map(len, shapes))) > 1:
             results.append(None)
             continue
         columns = zip(*shapes, strict=True)
-        results.append([dim.unknown(min(c), max(c), c if real else None) for c in columns])
+        # Where data may steer it, a size stays dynamic, so that an engine checks it on each run.
+        results.append(
+            [
+                dim.unknown(min(c) * (not steered or fixed), max(c), c if real else None)
+                for c, fixed in zip(
+                    columns, _fixed_axes(wanted[index], len(shapes[0])), strict=True
+                )
+            ]
+        )
     return results

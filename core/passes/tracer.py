@@ -83,12 +83,16 @@ class Tracer:
         omitted = flatten(slots[len(given) :])
         if len(given) > len(slots) or any(value in self.settings.used for value in omitted):
             raise Error(f"it returned {len(given)} outputs, but the op has {len(slots)}")
+        # Paddle infers a result's dtype from its operands', so one wrong declaration spreads.
+        if any(value._misdeclared() for value in flatten(op.operands)):
+            for value in flatten(slots):
+                value.dtype = None
         results = {}
         for index, (slot, made) in enumerate(zip(slots, given, strict=False)):
             values = flatten([slot])
-            if made is None or slot is None:
+            if made is None or slot is None or isinstance(made, Unsupported):
                 if any(value in self.settings.used for value in values):
-                    raise Unsupported(f"the converter does not provide result {index}")
+                    raise made or Unsupported(f"the converter does not provide result {index}")
                 continue
             items = list(made) if isinstance(slot, tuple) else [made]
             if len(items) != len(values):

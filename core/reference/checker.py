@@ -68,6 +68,19 @@ class _Checker:
         yield from self._types(layer)
         yield from self._ranks(layer)
         yield from self._limits(layer)
+        if self._is_8:
+            yield from self._builder_faults(layer)
+
+    def _builder_faults(self, layer: Layer) -> Iterator[str]:
+        """Valid networks on which TensorRT 8.6's builder stops with an internal error."""
+        if layer.type == "CONCATENATION":
+            sources = map(self.regions.producer.get, layer.operands)
+            if any(s and s.type == "SLICE" and s.input(4) for s in sources):
+                yield f"{self._target} cannot concatenate a slice that has a fill value."
+        if layer.type == "NON_ZERO":
+            readers = (r for r in self.regions.layers if layer.outputs[0] in r.operands)
+            if {reader.type for reader in readers} == {"SHAPE"}:
+                yield f"{self._target} cannot build it unless its coordinates are used too."
 
     def _availability(self, layer: Layer) -> Iterator[str]:
         for key in _keys(layer):

@@ -6,6 +6,7 @@ import numpy as np
 
 from core.errors import Error
 from core.reference.description import DTYPES, Array, Tensor, decode
+from core.reference.rules import EXACT_INTEGER_REDUCE, Version
 from core.reference.schedule import schedule
 from core.reference.steps import fits, widen
 
@@ -13,8 +14,12 @@ from core.reference.steps import fits, widen
 class Evaluator:
     """Evaluates what `describe` returned. It keeps no state between runs: threads may share it."""
 
-    def __init__(self, description: bytes) -> None:
+    def __init__(self, description: bytes, version: Version | None = None) -> None:
         network = decode(description)
+        if version is not None and version < EXACT_INTEGER_REDUCE:
+            for layer in network.layers:
+                if layer.type == "REDUCE" and layer.outputs[0].dtype == "INT32":
+                    layer.attrs["through_float"] = True
         self._inputs, self._outputs = network.inputs, network.outputs
         self._block = schedule(network)
 

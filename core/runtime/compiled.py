@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import Error
 from ..network.adapters import adapter_for
-from ..registry.versions import Library, installed
+from ..registry.versions import RTX_GENERATION, Library, installed
 from ..report import Report
 from . import artifact
 from .arrays import DeviceArray
@@ -50,7 +50,7 @@ class Compiled:
             if isinstance(step, PaddleStep)
             else Engine(step, adapter_for(library), self._gpu)
             if self._gpu
-            else _OnReference(step)
+            else _OnReference(step, model.report["trt_version"])
             for step in model.steps
         ]
 
@@ -194,10 +194,12 @@ class _OnPaddle:
 
 
 class _OnReference:
-    def __init__(self, step: EngineStep) -> None:
+    def __init__(self, step: EngineStep, trt_version: str) -> None:
         from ..reference import Evaluator
 
-        self.step, self.evaluator = step, Evaluator(bytes(step.blob))
+        major, _, minor = trt_version.partition(".")
+        version = RTX_GENERATION if trt_version == "rtx" else (int(major), int(minor))
+        self.step, self.evaluator = step, Evaluator(bytes(step.blob), version)
 
     def run(self, arrays: Mapping[str, Any], *_: Any) -> dict[str, Any]:
         step, held = self.step, {name: np.dtype(kind) for name, kind in self.step.held.items()}

@@ -6,7 +6,6 @@ GPU. The driver compiles the PTX for whichever GPU it finds.
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -110,9 +109,7 @@ def copy(
     )
     load = f"{'s' if from_type.kind == 'i' else 'u'}{8 * from_type.itemsize}"
     function = _function(gpu, load, to_type.itemsize, bool(flag))
-    arguments = (values, (ctypes.c_longlong,) * len(values))
-    ok(
-        gpu.cu.cuLaunchKernel(
-            function, -(-count // BLOCK), 1, 1, BLOCK, 1, 1, 0, stream, arguments, 0
-        )
-    )
+    arguments = np.array(values, "int64")
+    pointers = arguments.ctypes.data + 8 * np.arange(len(values), dtype="int64")
+    grid, block = (-(-count // BLOCK), 1, 1), (BLOCK, 1, 1)
+    ok(gpu.cu.cuLaunchKernel(function, *grid, *block, 0, stream, pointers.ctypes.data, 0))

@@ -68,7 +68,9 @@ class MockDriver:
         return (0,)
 
     def cuLaunchKernel(self, function, *rest):
-        (load, width, checked), (source, target, flag, count, *axes) = function, rest[-2][0]
+        load, width, checked = function
+        pointers = view(rest[-2], (4 + 2 * kernels.AXES,), "int64").tolist()
+        source, target, flag, count, *axes = (view(at, (), "int64").item() for at in pointers)
         offsets = sum(np.indices(axes[::2], sparse=True)[i] * s for i, s in enumerate(axes[1::2]))
         dtype = f"{load[0].replace('s', 'i')}{int(load[1:]) // 8}"
         items = np.array([view(source + int(at), (), dtype) for at in offsets.ravel()])

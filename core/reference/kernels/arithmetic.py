@@ -159,7 +159,12 @@ def _mean(x: Array, axes: tuple[int, ...], keep: bool = True) -> Array:
 
 
 @kernel("REDUCE")
-def reduce(x: Array, *, op: str, axes: int, keep_dims: bool) -> Array:
+def reduce(x: Array, *, op: str, axes: int, keep_dims: bool, through_float: bool = False) -> Array:
+    if through_float and x.size:
+        rounded = reduce(x.astype("float32"), op=op, axes=axes, keep_dims=keep_dims)
+        return (
+            np.asarray(rounded, "float32").astype(float).clip(-(2**31), 2**31 - 1).astype(x.dtype)
+        )
     over, floating = mask_axes(axes, x.ndim), x.dtype.kind == "f"
     if op in ("MAX", "MIN"):
         low, high = (

@@ -1,0 +1,169 @@
+"""Models as users have them: every layout loads alike, and every bad file names its cause."""
+
+import json
+import pickle
+import shutil
+
+import numpy as np
+import paddle
+import pytest
+
+import core
+from core.frontend import decode
+
+X = np.random.default_rng(0).standard_normal((1, 3, 6, 8)).astype("float32")
+CONFIG = """\
+Global: {model_name: 模型}
+ranges: &ranges
+  img: [[1, 3, 4, 4], [1, 3, 6, 8], [2, 3, 9, 9]]
+Hpi:
+  backend_configs:
+    paddle_infer:
+      trt_dynamic_shapes: *ranges
+"""
+
+
+@pytest.fixture
+def folder(convnet, tmp_path):
+    return shutil.copytree(convnet[0], tmp_path / "我的 model v1.2")
+
+
+def check(path, convnet, **options):
+    (output,) = core.compile(path, device="reference", **options)(X)
+    np.testing.assert_allclose(output, convnet[1](paddle.to_tensor(X)), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("stem", ["inference", "model", "net v1.0"])
+@pytest.mark.parametrize("name", ["", "{}", "{}.json", "{}.pdiparams"])
+def test_layouts(rtx, convnet, folder, stem, name):
+    for file in list(folder.iterdir()):
+        file.rename(file.with_name(file.name.replace("inference", stem)))
+    (folder / "config.json").write_text("{}")
+    check(str(folder / name.format(stem)), convnet, shapes={"x": X.shape})
+
+
+def test_a_model_without_weights(rtx, tmp_path):
+    with pytest.warns(UserWarning, match="no variable"):
+        paddle.jit.save(paddle.nn.ReLU(), str(tmp_path / "net"), [paddle.static.InputSpec([2])])
+    assert core.compile(tmp_path, device="reference")([-1.0, 2.0])[0].tolist() == [0, 2]
+
+
+def test_a_legacy_model(rtx, tmp_path):
+    with paddle.pir_utils.OldIrGuard():
+        main, startup = paddle.static.Program(), paddle.static.Program()
+        with paddle.static.program_guard(main, startup):
+            x = paddle.static.data("x", [-1, 3, 6, 8])
+            y = paddle.static.nn.fc(x, 5).reshape([paddle.shape(x)[0], 1, 5])
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        executor.run(startup)
+        (expected,) = executor.run(main, {"x": X}, [y])
+        paddle.static.save_inference_model(str(tmp_path / "model"), x, y, executor, program=main)
+    shapes = {"x": (X.shape, X.shape, (4, 3, 6, 8))}
+    compiled = core.compile(
+        tmp_path / "model.pdmodel", device="reference", shapes=shapes, fallback=False
+    )
+    np.testing.assert_allclose(compiled(X)[0], expected, rtol=1e-4, atol=1e-5)
+    saved = (tmp_path / "model.pdmodel").read_bytes()
+    (tmp_path / "model.pdmodel").write_bytes(saved[: len(saved) // 2])
+    with pytest.raises(core.Error, match="truncated"):
+        core.plan(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_inference_yml(rtx, convnet, folder, encoding, newline):
+    (folder / "inference.yml").write_text(CONFIG, encoding, newline=newline)
+    check(folder, convnet)
+
+
+def test_shapes_override_inference_yml(rtx, convnet, folder):
+    (folder / "inference.yml").write_text(CONFIG.replace("[1, 3, 4, 4]", "[1, 3, 7, 7]"))
+    with pytest.raises(core.Error, match=r"inference.yml: at axis 2, min is 7, above opt"):
+        check(folder, convnet)
+    check(folder, convnet, shapes={"x": X.shape})
+
+
+def test_sample_values_come_from_inference_yml(rtx, folder):
+    from core.samples import sample_feeds
+
+    extra = "      trt_dynamic_shape_input_data: {img: [[1], [7, 8], [9]]}\n"
+    (folder / "inference.yml").write_text(CONFIG + extra)
+    feeds = sample_feeds(core.compile(folder, device="reference")._compilation)
+    assert (feeds["x"].shape, set(feeds["x"].flat)) == (X.shape, {7, 8})
+
+
+def edit_graph(change):
+    def damage(folder):
+        document = json.loads((folder / "inference.json").read_text())
+        change(document, decode.top_ops(document))
+        (folder / "inference.json").write_text(json.dumps(document))
+
+    return damage
+
+
+def rewrite(name, change):
+    return lambda folder: (folder / name).write_bytes(change((folder / name).read_bytes()))
+
+
+def only_checkpoint(folder):
+    shutil.rmtree(folder)
+    folder.mkdir()
+    (folder / "best_accuracy.pdparams").write_bytes(pickle.dumps({}))
+
+
+def other_weights(*layers):
+    def damage(folder):
+        spec = [paddle.static.InputSpec([1, 3, 4, 4])]
+        paddle.jit.save(paddle.nn.Sequential(*layers), str(folder / "sub/other"), spec)
+        (folder / "sub/other.pdiparams").replace(folder / "inference.pdiparams")
+
+    return damage
+
+
+def nest(document, ops):
+    for _ in range(decode.MAX_NESTING + 1):
+        block = {"args": [], "ops": ops[:]}
+        ops[:] = [{"#": "1.if", "A": [], "I": [], "O": [], "regions": [{"blocks": [block]}]}]
+
+
+POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
+DAMAGE = {
+    "no Paddle model at": shutil.rmtree,
+    "training checkpoint, not": only_checkpoint,
+    "pdiparams is a training checkpoint": rewrite(
+        "inference.pdiparams", lambda _: pickle.dumps({})
+    ),
+    "json is a Git LFS pointer": rewrite("inference.json", lambda _: POINTER),
+    "pdiparams is a Git LFS pointer": rewrite("inference.pdiparams", lambda _: POINTER),
+    "pdiparams is truncated": rewrite("inference.pdiparams", lambda data: data[:-5]),
+    "damaged after 0 of 4": rewrite("inference.pdiparams", lambda data: b"\xff" * len(data)),
+    "holds 0 tensors": rewrite("inference.pdiparams", lambda _: b""),
+    "pdiparams is missing": lambda folder: (folder / "inference.pdiparams").unlink(),
+    "holds 2 tensors, but the model has 4": other_weights(paddle.nn.Conv2D(3, 4, 1)),
+    "do not belong to this model": other_weights(
+        paddle.nn.Conv2D(3, 9, 1), paddle.nn.Conv2D(9, 7, 1)
+    ),
+    "json is truncated": rewrite("inference.json", lambda data: data[:-40]),
+    "not a Paddle model": rewrite("inference.json", lambda _: b'{"hello": 1}'),
+    "newer Paddle than": edit_graph(lambda document, _: document["base_code"].update(version=99)),
+    "does not know the op pd_op.conv9d": rewrite(
+        "inference.json", lambda d: d.replace(b"1.conv2d", b"1.conv9d")
+    ),
+    "value that no op makes": edit_graph(lambda _, ops: ops[-1]["I"][0].update({"%": 9999})),
+    "pd_op.conv2d does not match its definition": edit_graph(
+        lambda _, ops: next(o for o in ops if o["#"] == "1.conv2d")["I"].pop()
+    ),
+    "more than 32 deep": edit_graph(nest),
+    "nests deeper than": rewrite("inference.json", lambda _: b"[" * 1_000_000),
+    "the limit is 200,000": edit_graph(
+        lambda _, ops: ops.extend([{"#": "1.relu"}] * decode.MAX_OPS)
+    ),
+    "cannot read .*inference.yml": lambda folder: (folder / "inference.yml").write_text("a: ["),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_bad_files(folder, message):
+    DAMAGE[message](folder)
+    with pytest.raises(core.Error, match=message):
+        core.plan(folder)
