@@ -89,15 +89,21 @@ CASES = [
         LINE,
         Input((2, 5, 3)),
     ),
+    Case("pd_op.trilinear_interp", lambda x: resize("trilinear", x, (4, 1, 8)), VOLUME),
     Case(
         "pd_op.trilinear_interp",
-        lambda x: [resize("trilinear", x, (4, 1, 8)), resize("trilinear", x, scale=[1.5] * 3)],
-        VOLUME,
+        lambda x: resize("trilinear", x, scale=[1.5, 0.4, 1.5], alignments=ALIGNMENTS[:1]),
+        Input((1, 2, 3, 3, 5)),
+        name="scale",
     ),
     Case(
         "pd_op.nearest_interp",
-        lambda x: [resize("nearest", x, (4, 1, 8)), resize("nearest", x, scale=[2.0] * 3)],
+        lambda x, small: [
+            resize("nearest", x, scale=[2.0] * 3, alignments=ALIGNMENTS[:1]),
+            resize("nearest", small, (4, 1, 8), alignments=ALIGNMENTS[1:]),
+        ],
         VOLUME,
+        Input((1, 2, 3, 3, 5)),
         name="volume",
     ),
     Case(
