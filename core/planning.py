@@ -134,11 +134,11 @@ class Planner:
                 if value._opaque:
                     reader = next(op for op in stage.ops if value in op._reads())
                     raise RefusedError(reader, "its tensor array would have to enter an engine")
-            for op in (op for later in stages[index + 1 :] for op in later.ops):
+            later = (op for after in stages[index + 1 :] for op in after.ops)
+            for op in (op for op in later if not placer.converts(op)):
                 for value in op._reads():
                     if value._opaque and value in producers:
-                        if reason := placer.decisions[op].reason:  # the cause, for the report
-                            self.forced.setdefault(op._id, reason)
+                        self.forced[op._id] = str(placer.decisions[op].reason)  # the first cause
                         raise RefusedError(producers[value], "its tensor array is needed on Paddle")
             for value in stage.outputs:
                 try:
