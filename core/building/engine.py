@@ -131,6 +131,7 @@ def _serialize(
             f"{', '.join(op._label for op in ops[:8])}{', ...' * (len(ops) > 8)}. "
             "disable_ops=[name] leaves an op to Paddle."
         )
+    adapter.log.clear()
     if timed:
 
         def merged(saved: bytes) -> bytes:  # another process may have added to it meanwhile

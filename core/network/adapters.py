@@ -40,13 +40,14 @@ class Adapter:
         self.log: list[str] = []
         self._builders: dict[int | None, Any] = {}
         self._runtimes: dict[int, Any] = {}
-        log = self.log
+        log, errors = self.log, int(trt.ILogger.Severity.ERROR)
 
         class Logger(trt.ILogger):  # type: ignore[misc, name-defined]
             def log(self, severity: Any, message: str) -> None:
-                if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                # When no kernel fits a layer, the reason was logged as each was skipped.
+                if int(severity) <= errors or message.startswith("Skipping tactic"):
                     log.append(message)
-                    del log[:-50]
+                    del log[:-20]
 
         self.logger = Logger()
 

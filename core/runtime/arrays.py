@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import Error
 from ..graph import Array
 from . import dlpack, kernels
 from .cuda import Gpu, ok
@@ -50,7 +49,7 @@ class DeviceArray:
         address = int(ok(gpu.cu.cuMemAllocFromPoolAsync(max(nbytes, 1), gpu.pool, stream)))
         array = cls(gpu, address, source.shape, dtype)
         array._ready = gpu.new_event()
-        gpu.when_dropped(array, _free, gpu, address, array._ready)
+        gpu.free_when_dropped(array, address, nbytes, array._ready)
         source._wait(stream)
         origin = (source._address, source.dtype)
         kernels.copy(gpu, stream, (address, dtype), origin, source.shape, source._strides)
@@ -102,20 +101,3 @@ class DeviceArray:
             with self._gpu:
                 self._wait(stream or 0)
         return dlpack.write(self, self._address, self.shape, self.dtype, device)
-
-
-def _free(gpu: Gpu, address: int, ready: Any) -> None:
-    gpu.cu.cuStreamWaitEvent(gpu.stream, ready, 0)
-    gpu.cu.cuMemFreeAsync(address, gpu.stream)
-    gpu.cu.cuEventDestroy(ready)
-
-
-def borrow(tensor: Any, gpu: Gpu, stream: Any) -> DeviceArray:
-    """Return a view of a CUDA tensor that is safe to read on `stream`."""
-    index = tensor.__dlpack_device__()[1]
-    if index != gpu.index:
-        raise Error(f"it is on GPU {index}, and the model on GPU {gpu.index}; move one of them")
-    if isinstance(tensor, DeviceArray):
-        return tensor
-    capsule = tensor.__dlpack__(stream=int(stream) or 1)  # DLPack calls the default stream 1
-    return DeviceArray(gpu, *dlpack.read(capsule), owner=capsule)

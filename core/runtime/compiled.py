@@ -36,6 +36,7 @@ class Compiled:
         self._runners: list[Any] | None = None
         read = (p if isinstance(p, str) else p.name for step in model.steps for p in step.inputs)
         self._required = {*read, *model.outputs}
+        self._direct = False
         if gpu is None:
             return
         if model.device == "cuda":
@@ -53,6 +54,10 @@ class Compiled:
             else _OnReference(step, model.report["trt_version"])
             for step in model.steps
         ]
+        # One engine that gives each output once, in the memory that is asked for, needs no relay.
+        if len(self._runners) == 1 and isinstance(engine := self._runners[0], Engine):
+            made = [b.name for b in engine.outputs if b.name != STATUS and not b.on_host]
+            self._direct = sorted(made) == sorted(model.outputs)
 
     @property
     def report(self) -> Report:
@@ -96,6 +101,9 @@ class Compiled:
         arrays = read_feeds(
             {} if feeds is None else feeds, model.inputs, self._required, gpu, handle
         )
+        if self._direct:
+            results = self._runners[0].run(arrays, handle, on_device, stream is None)
+            return [results[name] for name in model.outputs]
         made: dict[str, Any] = {}
         for step, runner in zip(model.steps, self._runners, strict=True):
             for port in step.inputs if isinstance(step, EngineStep) else ():

@@ -16,6 +16,7 @@ from ..errors import Error
 from ..graph import Array
 
 MAX_LENT = 1 << 30  # bytes of pinned memory that results may hold before they are copied instead
+MAX_DEFERRED = 1 << 20
 MAX_IDLE = 1 << 28  # bytes of pinned, and of device, memory kept for later results
 
 
@@ -77,6 +78,7 @@ class Gpu:
         self._context = ok(cu.cuDevicePrimaryCtxRetain(device))
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
         self._idle_bytes = self._lent_bytes = 0
+        self._dropped: list[tuple[int, Any]] = []
         self._lock = threading.RLock()
         with self:
             self.stream = self.new_stream()  # for frees and other work that belongs to no engine
@@ -107,6 +109,24 @@ class Gpu:
     def _release(self, release: Any, args: tuple[Any, ...]) -> None:
         with self:
             release(*args)
+
+    def free_when_dropped(self, owner: object, address: int, nbytes: int, ready: Any) -> None:
+        """Return pool memory, once `ready` has passed, when `owner` is garbage.
+
+        A small block waits for the next call of this method, which comes while the GPU is busy.
+        """
+        with self._lock:
+            while self._dropped:
+                self._free(*self._dropped.pop())
+        if nbytes > MAX_DEFERRED:
+            self.when_dropped(owner, self._free, address, ready)
+        else:
+            weakref.finalize(owner, self._dropped.append, (address, ready)).atexit = False
+
+    def _free(self, address: int, ready: Any) -> None:
+        self.cu.cuStreamWaitEvent(self.stream, ready, 0)
+        self.cu.cuMemFreeAsync(address, self.stream)
+        self.cu.cuEventDestroy(ready)
 
     def lend(self, nbytes: int) -> Pinned | None:
         """Return pinned memory for a result, which comes back when the result is garbage."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,10 @@ import numpy as np
 from ..errors import Error
 
 CUDA, CUDA_MANAGED = 2, 13
-KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
-CODES = {kind: code for code, kind in KINDS.items()}
+CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+DTYPES = {(CODES[t.kind], 8 * t.itemsize, 1): t for t in map(np.dtype, "?bBhHiIqQefdFD")}
+HEAD = struct.Struct("Q8xiBBHQQQ")  # what `read` needs of `Managed`; faster than its fields
+_Memory = ctypes.c_char * 1024
 NAME = b"dltensor"
 Callback: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -67,19 +71,28 @@ def read(capsule: Any) -> tuple[int, tuple[int, ...], np.dtype[Any], tuple[int, 
 
     The capsule stays unconsumed: the memory is valid for as long as the caller keeps it.
     """
-    tensor = Managed.from_address(_pointer(capsule, NAME))
-    if tensor.code not in KINDS or tensor.lanes != 1:
-        raise Error(f"its DLPack dtype (code {tensor.code}, {tensor.bits} bits) is not supported")
-    dtype = np.dtype(f"{KINDS[tensor.code]}{tensor.bits // 8}")
-    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
-    strides, expected = None, 1
-    if tensor.ndim and tensor.strides:
-        steps = tensor.strides[: tensor.ndim]
-        for size, step in zip(shape[::-1], steps[::-1], strict=True):
-            if size != 1 and step != expected:
-                strides = tuple(step * dtype.itemsize for step in steps)
-            expected *= size
-    return (tensor.data or 0) + tensor.byte_offset, shape, dtype, strides
+    fields = HEAD.unpack_from(_Memory.from_address(_pointer(capsule, NAME)))
+    data, ndim, code, bits, lanes, sizes, steps, offset = fields
+    dtype = DTYPES.get((code, bits, lanes))
+    if dtype is None:
+        raise Error(f"its DLPack dtype (code {code}, {bits} bits) is not supported")
+    if not ndim:
+        return data + offset, (), dtype, None
+    shape = struct.unpack_from(f"{ndim}q", _Memory.from_address(sizes))
+    given = struct.unpack_from(f"{ndim}q", _Memory.from_address(steps)) if steps else None
+    return data + offset, shape, dtype, given and _byte_strides(shape, given, dtype.itemsize)
+
+
+@lru_cache(256)
+def _byte_strides(
+    shape: tuple[int, ...], steps: tuple[int, ...], width: int
+) -> tuple[int, ...] | None:
+    expected = 1
+    for size, step in zip(shape[::-1], steps[::-1], strict=True):
+        if size != 1 and step != expected:
+            return tuple(step * width for step in steps)
+        expected *= size
+    return None
 
 
 def write(

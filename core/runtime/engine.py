@@ -63,6 +63,7 @@ class Engine:
         self.graphs: dict[Any, Slot] = {}
         self.capturable = not any(binding.on_host for binding in self.outputs)
         self._counts: Counter[Any] = Counter()
+        self._shape_inputs = [binding.name for binding in self.inputs if binding.on_host]
         self._calls = 0
         self._profiler: Any = None
         self._busy_on: Any = None  # the stream of a call that returned without waiting
@@ -94,10 +95,9 @@ class Engine:
         cu = self.gpu.cu
         with self._lock, self.gpu:
             feeds = [arrays[binding.name] for binding in self.inputs]
-            key = tuple(
-                data.tobytes() if binding.on_host else data.shape
-                for binding, data in zip(self.inputs, feeds, strict=True)
-            )
+            key = tuple([data.shape for data in feeds])
+            if self._shape_inputs:
+                key += tuple(arrays[name].tobytes() for name in self._shape_inputs)
             slot = self.graphs.get(key)
             if self._busy_on is not None:
                 resident = all(isinstance(data, DeviceArray) for data in feeds)
@@ -134,7 +134,8 @@ class Engine:
                     raise overflow(binding.port)
             for name, finish in pending.items():
                 results[name] = finish()
-        self.step.raise_for(int(results.pop(STATUS, 0)))
+        if STATUS in results:
+            self.step.raise_for(int(results.pop(STATUS)))
         return results
 
     def _load(self, feeds: list[Any], stream: Any) -> list[Binding]:

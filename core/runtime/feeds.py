@@ -10,11 +10,12 @@ import numpy as np
 from ..errors import Error
 from ..graph import Array
 from . import dlpack
-from .arrays import DeviceArray, borrow
+from .arrays import DeviceArray
 from .cuda import Gpu, get_gpu
 from .ports import Port
 
 INT32 = np.iinfo("int32")
+NUMPY = (np.ndarray, np.generic)
 
 
 def read_feeds(
@@ -25,7 +26,7 @@ def read_feeds(
     stream: Any = None,
 ) -> dict[str, Any]:
     """Return checked arrays. CUDA tensors stay on `gpu`, ready for `stream`, if one is given."""
-    if not isinstance(feeds, dict | Mapping):
+    if type(feeds) is not dict and not isinstance(feeds, Mapping):
         raise Error(f'give the inputs by name, as in {{"x": array}}, not as {type(feeds).__name__}')
     arrays = {}
     for port in ports:
@@ -62,7 +63,7 @@ def _check_names(feeds: Mapping[str, Any], names: list[str], required: Collectio
 
 
 def _array(data: Any, port: Port, gpu: Gpu | None, stream: Any) -> Any:
-    if isinstance(data, np.ndarray | np.generic):
+    if isinstance(data, NUMPY):
         return np.asarray(data)
     if not hasattr(data, "__dlpack__"):
         array = np.asarray(data)  # Python's numbers have no width, so they take the input's
@@ -77,7 +78,13 @@ def _array(data: Any, port: Port, gpu: Gpu | None, stream: Any) -> Any:
     if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         return np.from_dlpack(data)
     home = gpu or get_gpu(index)
-    return borrow(data, home, home.stream if gpu is None else stream)
+    if index != home.index:
+        raise Error(f"it is on GPU {index}, and the model on GPU {home.index}; move one of them")
+    if type(data) is DeviceArray:
+        return data
+    # DLPack calls the default stream 1.
+    capsule = data.__dlpack__(stream=int(home.stream if gpu is None else stream) or 1)
+    return DeviceArray(home, *dlpack.read(capsule), capsule)
 
 
 def overflow(port: Port) -> Error:

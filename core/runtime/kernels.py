@@ -109,7 +109,7 @@ def copy(
     )
     load = f"{'s' if from_type.kind == 'i' else 'u'}{8 * from_type.itemsize}"
     function = _function(gpu, load, to_type.itemsize, bool(flag))
-    arguments = np.array(values, "int64")
+    arguments = np.array([value % 2**64 for value in values], "uint64")
     pointers = arguments.ctypes.data + 8 * np.arange(len(values), dtype="int64")
     grid, block = (-(-count // BLOCK), 1, 1), (BLOCK, 1, 1)
     ok(gpu.cu.cuLaunchKernel(function, *grid, *block, 0, stream, pointers.ctypes.data, 0))

@@ -41,7 +41,7 @@ class Port:
                 f'input "{self.name}": the dtype is {dtype}, but the model takes {self.dtype}.'
                 f'\nConvert it first, for example with .astype("{self.dtype}").'
             )
-        if self.shapes is None:
+        if self.shapes is None or shape == self.shapes[1]:
             return
         lo, _, hi = self.shapes
         if len(shape) != len(lo):

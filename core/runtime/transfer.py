@@ -34,6 +34,7 @@ class Binding:
     def __init__(self, gpu: Gpu, port: Port, held: str, on_host: bool) -> None:
         self.gpu, self.port, self.name, self.on_host = gpu, port, port.name, on_host
         self.held, self.dtype = np.dtype(held), np.dtype(port.dtype)
+        self._converts = self.held != self.dtype
         self.memory: DeviceMemory | None = None
         self.address = 0
         self._staging: Pinned | None = None
@@ -56,11 +57,16 @@ class Binding:
 
     def load_device(self, data: DeviceArray, stream: Any) -> bool:
         """Copy from the GPU, and say whether `overflowed` must be asked once the stream is idle."""
+        if data._ready is not None:
+            data._wait(stream)
+        if data._strides is None and not self._converts:  # the usual case, so the shortest path
+            if nbytes := math.prod(data.shape) * self.held.itemsize:
+                ok(self.gpu.cu.cuMemcpyDtoDAsync(self.address, data._address, nbytes, stream))
+            return False
         narrows = self.held.itemsize < data.dtype.itemsize
         if narrows:
             self.flag = self.flag or Pinned.allocate(self.gpu, 4)
             self.flag.bytes[:] = bytes(4)  # type: ignore[call-overload]
-        data._wait(stream)
         flag = self.flag.address if narrows and self.flag else 0
         target, origin = (self.address, self.held), (data._address, data.dtype)
         kernels.copy(self.gpu, stream, target, origin, data.shape, data._strides, flag)
@@ -95,7 +101,7 @@ class Binding:
     def to_host(self, shape: tuple[int, ...], stream: Any) -> Callable[[], Array]:
         """Start the copy of a result. The returned function gives it, once the stream is idle."""
         nbytes = math.prod(shape) * self.held.itemsize
-        keep = nbytes > SMALL and self.held == self.dtype and not self.on_host
+        keep = nbytes > SMALL and not self._converts and not self.on_host
         lent = self.gpu.lend(nbytes) if keep else None
         memory = lent or self._stage(nbytes)
         if nbytes and not self.on_host:

@@ -4,6 +4,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from core import Family, Tensor, Unsupported
 
 family = Family("example-custom-op")
@@ -20,6 +22,7 @@ def snake(x: Tensor, *, frequency: float) -> Tensor:
 @cache
 def load_operator() -> Any:
     """Compile and register the operator, and return it as `function(x, frequency)`."""
-    from paddle.utils.cpp_extension import load
+    from paddle.utils.cpp_extension import get_build_directory, load
 
-    return load("paddle2trt_snake", [str(Path(__file__).with_name("snake.cc"))]).snake
+    with FileLock(Path(get_build_directory(), "snake.lock")):  # processes share that folder
+        return load("paddle2trt_snake", [str(Path(__file__).with_name("snake.cc"))]).snake

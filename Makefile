@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The extras to set up. With a data-centre GPU, which TensorRT-RTX does not support, add "tensorrt".
+EXTRAS ?= paddle rtx
+PACKAGES := pyproject.toml core/pyproject.toml $(wildcard plugins/*/pyproject.toml examples/*/pyproject.toml)
+
+.PHONY: demo test lint docs setup
+
+demo: setup
+	$(BIN)/python examples/demo.py
+
+# Two workers with one thread each keep the suite to minutes on a small machine.
+test: setup
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: setup
+	sed '/^## Support matrix$$/q' docs/ops.md > docs/ops.md.new
+	{ echo; $(BIN)/paddle2trt ops --markdown | grep -v '| example-'; } >> docs/ops.md.new
+	mv docs/ops.md.new docs/ops.md
+
+setup: $(VENV)/ready
+
+$(VENV)/ready: $(PACKAGES)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "uv>=0.8,<1"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group dev \
+		--requirements pyproject.toml $(addprefix --extra ,$(EXTRAS))
+	$(BIN)/python -m pip install --quiet --no-deps ./examples/raw-hooks ./examples/custom-op
+	touch $@

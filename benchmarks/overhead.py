@@ -1,0 +1,66 @@
+"""What a call costs beyond the engine: batch-1 fp16 ResNet50 against a bare CUDA-graph replay."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+import numpy as np
+from bare import Bare
+from common import interleaved, model_folder, wall_ms
+
+import core
+from core.runtime.arrays import DeviceArray
+from core.runtime.cuda import get_gpu
+
+LIMIT = 1.1
+
+
+class Foreign:
+    """A framework's tensor, as DLPack shows it. What a framework spends on exporting is not ours."""
+
+    def __init__(self, array: DeviceArray) -> None:
+        capsule = array.__dlpack__()
+        self.__dlpack__, self.__dlpack_device__ = lambda stream: capsule, array.__dlpack_device__
+
+
+def measure(compiled: core.Compiled, x: np.typing.NDArray[np.float32]) -> dict[str, object]:
+    gpu = get_gpu(0)
+    resident = DeviceArray._from_host(gpu, x)
+    own, foreign = {"x": resident}, {"x": Foreign(resident)}
+    assert compiled._runners is not None
+    with gpu:
+        bare = Bare(compiled._runners[0].engine, {"x": x})
+        if not bare.capture():
+            raise SystemExit("the engine cannot be captured")
+        for _ in range(3):
+            np.testing.assert_array_equal(compiled.run(foreign)[0], *bare.outputs.values())
+
+        def replay() -> None:
+            bare.launch()
+            bare.wait()
+
+        calls = {
+            "bare replay": replay,
+            "result on the GPU": lambda: compiled.run(own, on_device=True),
+            "result in NumPy": lambda: compiled.run(own),
+            "DLPack input, result in NumPy": lambda: compiled.run(foreign),
+        }
+        times = interleaved({name: wall_ms(call, 100) for name, call in calls.items()}, 10)
+    ratios = {name: round(ms / times["bare replay"], 3) for name, ms in times.items()}
+    return {"gpu": gpu.name, "ms": times, "ratio": ratios, "met": max(ratios.values()) <= LIMIT}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--level", type=int, default=2, help="the optimization level")
+    level = parser.parse_args().level
+    x = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
+    compiled = core.compile(
+        model_folder("ResNet50"), shapes={"x": x.shape}, precision="fp16", optimization_level=level
+    )
+    print(json.dumps({"level": level} | measure(compiled, x), indent=2))
+
+
+if __name__ == "__main__":
+    main()

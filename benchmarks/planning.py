@@ -1,0 +1,61 @@
+"""Time to plan a model and construct its TensorRT network, loading aside. Needs no GPU."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from common import corpus_shapes, model_folder
+
+from core.building.network import make_network
+from core.compilation import Compilation, choose_backend
+from core.frontend import bridge
+from core.frontend.load import load
+from core.frontend.sketch import Sketch
+from core.graph import Graph, walk
+from core.options import Options
+
+MODEL = "PP-DocLayout_plus-L"
+
+
+def report(name: str, graph: Graph, shapes: dict[str, Any]) -> None:
+    target, backend = choose_backend("8.x", "reference", 0)
+    count = sum(1 for _ in walk(graph.block))
+    with backend.builder() as (adapter, builder):
+        start = time.perf_counter()
+        plan = Compilation(
+            graph, None, target, Options(shapes=shapes, fallback=False)
+        ).planner.plan()
+        planned = time.perf_counter()
+        layers = make_network(plan, plan.stages[0], adapter, builder).net.network.num_layers
+        end = time.perf_counter()
+    print(
+        f"{name}: {count} ops, {layers} layers; plan {planned - start:.2f} s, network "
+        f"{end - planned:.2f} s, total {end - start:.2f} s, "
+        f"{(end - start) / count * 1e6:.0f} us per op"
+    )
+
+
+def chain(ops: int) -> Graph:
+    """Return one long chain of ops, with constants to fold and shapes to follow."""
+    paddle = bridge.paddle()
+
+    def function(x: Any) -> Any:
+        for index in range(ops // 8):
+            y = paddle.tanh(x * (1 + index / ops)).reshape([0, 2, 4]).transpose([0, 2, 1])
+            x = x + y.flatten(1)
+        return x
+
+    sketch = Sketch(function, [("x", [-1, 8], "float32")])
+    return load(sketch.program, sketch.outputs)[0]
+
+
+def main() -> None:
+    for _ in range(3):
+        report(MODEL, load(model_folder(MODEL))[0], corpus_shapes(MODEL))
+    for ops in (3_125, 6_250, 12_500, 25_000):
+        report("chain", chain(ops), {"x": ((1, 8), (4, 8), (16, 8))})
+
+
+if __name__ == "__main__":
+    main()

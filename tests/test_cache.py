@@ -1,0 +1,178 @@
+import io
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import paddle
+import pytest
+
+import core
+from core.building import cache, progress
+from core.network.adapters import Adapter
+from core.registry import discovery
+
+RANGE = {"x": ((1, 3), (2, 3), (8, 3))}
+X = np.float32([[1, -2, 3]])
+COMPILE = """
+import os, sys, core
+from core.network.adapters import Adapter
+builder = Adapter.builder
+Adapter.builder = lambda *args: print("built", flush=True) or builder(*args)
+if sys.argv[2:]:
+    os.fsync = lambda _: os.kill(os.getpid(), 9)
+core.compile(sys.argv[1], shapes={"x": (1, 3, 4, 4)}, device="offline")
+"""
+
+
+@pytest.fixture
+def builds(rtx, monkeypatch):
+    """The builders asked for so far."""
+    asked, builder = [], Adapter.builder
+    monkeypatch.setattr(Adapter, "builder", lambda *args: asked.append(args) or builder(*args))
+    return asked
+
+
+@pytest.fixture
+def compile_one(program):
+    def run(weight=2.0, axis=1, **options):
+        def function(x):
+            initial = paddle.nn.initializer.Constant(weight)
+            scaled = x * paddle.create_parameter([3], "float32", default_initializer=initial)
+            return paddle.nn.functional.softmax(scaled, axis)
+
+        defaults = {"trt_version": "8.x", "shapes": RANGE, "device": "reference"}
+        return core.compile(program(function, x=[-1, 3]), **defaults | options)
+
+    return run
+
+
+def test_a_hit_makes_no_builder_and_is_the_same_model(compile_one, builds):
+    first, second = compile_one(), compile_one()
+    assert len(builds) == 1
+    assert first.report == second.report
+    np.testing.assert_array_equal(first(X), second(X))
+    assert second.verify({"x": X})
+
+
+def test_whatever_changes_the_engine_misses(compile_one, builds, monkeypatch):
+    changes = [
+        {},
+        {"weight": 3.0},
+        {"axis": 0},
+        {"shapes": {"x": ((1, 3), (3, 3), (8, 3))}},
+        {"precision": "fp16"},
+        {"precision": "fp16", "keep_fp32": ["softmax"]},
+        {"precision": "fp16", "calibration": {"x": X}},
+        {"precision": "fp16", "calibration": {"x": X * 1e5}},
+        {"optimization_level": 1},
+        {"tf32": True},
+        {"trt_version": "10.x"},
+        {"trt_version": "rtx"},
+        {"trt_version": "rtx", "device": "offline"},
+        {"disable_ops": ["softmax"]},
+        {"block": ["vision"]},
+        {"cache": False},
+    ]
+    for count, change in enumerate(changes, 1):
+        compile_one(**change)
+        assert len(builds) == count, change
+    monkeypatch.setattr(discovery, "code_digest", lambda name: f"edited {name}")
+    compile_one()
+    assert len(builds) == len(changes) + 1
+
+
+def test_editing_a_plugins_code_changes_its_digest(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "edited", type("Package", (), {"__path__": [tmp_path]}))
+    digests = set()
+    for text in ("x + 1", "x + 2"):
+        (tmp_path / "ops.py").write_text(text)
+        digests.add(discovery.code_digest.__wrapped__("edited.ops"))
+    assert len(digests) == 2
+
+
+def test_a_plugin_object_is_never_cached(compile_one, builds):
+    for _ in range(2):
+        compile_one(plugins=[core.Family("unsaved")])
+    assert len(builds) == 2
+
+
+def test_a_corrupt_entry_is_rebuilt(compile_one, builds, private_cache):
+    expected = compile_one()(X)
+    (entry,) = private_cache.glob("*.p2trt")
+    entry.write_bytes(entry.read_bytes()[:-9] + bytes(range(9)))
+    for _ in range(2):
+        np.testing.assert_array_equal(compile_one()(X), expected)
+    assert len(builds) == 2
+
+
+def test_a_folder_that_cannot_be_written(compile_one, builds, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    assert compile_one(cache=tmp_path / "file" / "cache")(X)[0].shape == X.shape
+    compile_one()
+
+    def denied(*_, **__):  # since permissions do not bind root
+        raise PermissionError(13, "Read-only file system")
+
+    for name in ("touch", "mkdir", "replace"):
+        monkeypatch.setattr(cache.Path, name, denied)
+    compile_one()
+    assert len(builds) == 2
+    assert compile_one(weight=5.0)(X)[0].shape == X.shape
+
+
+def test_the_least_recently_used_go_first(compile_one, builds, private_cache, monkeypatch):
+    compile_one(weight=1.0)
+    size = next(private_cache.glob("*.p2trt")).stat().st_size
+    monkeypatch.setenv("PADDLE2TRT_CACHE_GB", str(2.5 * size / 1e9))
+    (private_cache / "notes.txt").write_text("mine")
+    for weight in (2.0, 1.0, 3.0, 1.0):
+        time.sleep(0.02)
+        compile_one(weight=weight)
+    assert len(builds) == 3
+    assert cache.Cache().clear() == 2
+    assert (private_cache / "notes.txt").exists()
+
+
+def test_rival_processes_build_once_after_one_was_killed(rtx, convnet, private_cache):
+    command = [sys.executable, "-c", COMPILE, convnet[0]]
+    assert subprocess.run([*command, "kill"], capture_output=True).returncode == -signal.SIGKILL
+    (partial,) = private_cache.glob(".*.partial")
+    os.utime(partial, (0, 0))
+    rivals = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    assert sorted(rival.communicate()[0] for rival in rivals) == ["", "built\n"]
+    assert [rival.returncode for rival in rivals] == [0, 0]
+    assert [path.suffix for path, _ in cache.Cache().entries()] == [".p2trt"]
+
+
+def test_timings_persist_and_a_corrupt_file_is_ignored():
+    store, gpu = cache.Cache(), {"gpu": "A"}
+    for part in (b"one", b"two"):
+        store.update_timings(gpu, lambda saved, part=part: saved + part)
+    assert (store.read_timings(gpu), store.read_timings({"gpu": "B"})) == (b"onetwo", b"")
+    ((path, _),) = store.entries()
+    path.write_bytes(path.read_bytes()[:-1])
+    assert store.read_timings(gpu) == b""
+
+
+def test_real_builds_share_timings(gpu, convnet, private_cache):
+    sizes = []
+    for width in (8, 24):
+        compiled = core.compile(convnet[0], shapes={"x": (1, 3, 8, width)}, optimization_level=1)
+        if compiled.report.to_dict()["trt_version"] == "rtx":
+            pytest.skip("TensorRT-RTX times nothing")
+        sizes.append(next(private_cache.glob("*.timing")).stat().st_size)
+    assert sizes[0] < sizes[1]
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_shows_on_a_terminal_only(monkeypatch, terminal):
+    screen = io.StringIO()
+    screen.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    assert progress.run_patiently("Building engine 1", lambda: time.sleep(0.3) or 7) == 7
+    assert "Building engine 1" in screen.getvalue() if terminal else not screen.getvalue()

@@ -1,0 +1,145 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import core
+from core.cli import flags, main
+
+RANGE = "x:1x3x4x4:1x3x6x8:2x3x9x9"
+DOCS = Path(__file__).parents[1] / "docs"
+HANGS = """
+import time
+from core.building import engine
+from core.cli import main
+engine.make_network = lambda *_: print("building", flush=True) or time.sleep(600)
+main()
+"""
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Return a function that runs the command, and gives its status, stdout and stderr."""
+    monkeypatch.setattr("warnings.showwarning", None)
+    monkeypatch.setenv("GLOG_minloglevel", "2")
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["paddle2trt", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "core.cli", "compile", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--shape" in result.stdout
+    assert not re.search(r"\| +(paddle|tensorrt\w*|numpy)$", result.stderr, re.MULTILINE)
+
+
+def test_inspect(command, convnet):
+    arguments = ("inspect", convnet[0], "--trt-version", "8.x", "--disable-op", "relu")
+    assert "pd_op.relu x1: it is disabled by the user" in command(*arguments)[1]
+    report = json.loads(command(*arguments, "--json")[1])
+    assert report == core.plan(convnet[0], "8.x", disable_ops=["relu"]).to_dict()
+    assert report["engines"] == 2
+
+
+def test_compile_writes_each_kind_of_file(rtx, command, convnet, tmp_path):
+    arguments = ("compile", convnet[0], "--shape", RANGE, "--trt-version", "rtx")
+    assert command(*arguments, "-o", tmp_path / "a.p2trt")[0] == 0
+    assert command(*arguments, "-o", tmp_path / "a.engine", "--triton", tmp_path / "repo")[0] == 0
+    engine = (tmp_path / "a.engine").read_bytes()
+    assert engine == (tmp_path / "repo/model/1/model.plan").read_bytes()
+    assert len(json.loads(command("cache", "list", "--json")[1])["entries"]) == 2
+    assert "x=(2, 3, 9, 9)" in command("cache", "list")[1]
+    assert "Deleted 2 files" in command("cache", "clear")[1]
+    status, _, error = command(*arguments, "-o", tmp_path / "b.engine", "--disable-op", "relu")
+    assert (status, "need Paddle" in error) == (1, True)
+
+
+def test_verify(rtx, command, convnet, tmp_path):
+    np.savez(tmp_path / "in.npz", x=np.full((1, 3, 5, 5), 0.3, "float32"))
+    arguments = ("verify", convnet[0], "--device", "reference")
+    assert "The model matches Paddle" in command(*arguments, "--shape", RANGE)[1]
+    arguments += ("--inputs", tmp_path / "in.npz")
+    assert command(*arguments)[0] == 0
+    status, printed, _ = command(*arguments, "--precision", "fp16", "--tolerance", "1e-7", "--json")
+    assert (status, json.loads(printed)["first_divergence"]["name"]) == (1, "pd_op.conv2d")
+
+
+def test_bench(gpu, command, convnet):
+    arguments = ("bench", convnet[0], "--shape", RANGE, "--optimization-level", "0")
+    result = json.loads(command(*arguments, "--json")[1])
+    assert all(0 < row["p50_ms"] <= row["p99_ms"] for row in result["calls"].values())
+    assert any(op.startswith("pd_op.") for layer in result["layers"] for op in layer["ops"])
+    assert "Paddle ops" in command(*arguments)[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["inspect", "/no/such\x1b[2J[bold]"], r"no Paddle model at /no/such\x1b[2J[bold]"),
+        (["inspect", "MODEL", "--trt-version", "x"], "not a version spec"),
+        (["inspect", "MODEL", "--shape", "x:1x3x4x4:2x3x4x4"], "one or three lists"),
+        (["inspect", "MODEL", "--shape", "1x3x4x4"], "expected a name"),
+        (["compile", "MODEL"], "Give -o FILE"),
+        (["compile", "MODEL", "-o", "out.p2trt"], "--shape x:1x3x32x32:"),
+        (["compile", "MODEL", "-o", "inference.json"], "named like a file of a Paddle model"),
+        (["verify", "MODEL", "--inputs", __file__], "cannot read inputs"),
+        (["new-plugin", "my ops", "--op", "pd_op.lerp"], "cannot name a package"),
+        (["new-plugin", "json", "--op", "pd_op.lerp"], "would hide another"),
+        (["new-plugin", "mine", "--op", 'pd_op.x"'], "not an op name"),
+        (["new-plugin", "mine", "--op", "pd_op.lerpp"], "has no op pd_op.lerpp"),
+    ],
+)
+def test_errors(rtx, command, convnet, arguments, message):
+    status, _, error = command(*(convnet[0] if word == "MODEL" else word for word in arguments))
+    assert status == 1
+    assert error.startswith("error: ")
+    assert message in error
+
+
+def test_range_flags():
+    parsed = flags._ranges("--shape", "", ["a:0:1x2:3x4:5x6", "b:0:7x8", "k:-1:5:10", "c:3"])
+    assert parsed == {
+        "a:0": [(1, 2), (3, 4), (5, 6)],
+        "b:0": [(7, 8)] * 3,
+        "k": [(-1,), (5,), (10,)],
+        "c": [(3,)] * 3,
+    }
+
+
+def test_ctrl_c_stops_a_build_and_leaves_no_file(rtx, convnet, tmp_path):
+    arguments = ["compile", convnet[0], "--shape", RANGE, "-o", tmp_path / "out.p2trt"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([sys.executable, "-c", HANGS, *arguments], **options) as process:
+        assert process.stdout.readline() == "building\n"
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60)[1].strip() == "interrupted"
+    assert process.returncode == 130
+    assert [p for p in tmp_path.rglob("*") if p.is_file() and p.parent.name != "locks"] == []
+
+
+def test_plugins_and_ops(command):
+    plugins = {row["name"]: row for row in json.loads(command("plugins", "--json")[1])}
+    assert plugins["search"]["distribution"] == "paddle2trt-search"
+    assert plugins["search"]["error"] is None
+    ops = json.loads(command("ops", "--trt-version", "rtx", "--json")[1])
+    assert sum(row["plugin"] == "search" for row in ops) == plugins["search"]["ops"] > 0
+    supported = {row["name"]: row["versions"] for row in ops}
+    assert (supported["pd_op.topk"], supported["pd_op.nonzero"]) == ({"rtx": True}, {"rtx": False})
+
+
+def test_the_ops_page_is_current(command):
+    table = command("ops", "--markdown")[1].splitlines()
+    page = (DOCS / "ops.md").read_text().partition("## Support matrix\n\n")[2].splitlines()
+    assert [line for line in table if "| example-" not in line] == page, "run `make docs`"
