@@ -17,7 +17,7 @@ LIMIT = 1.1
 
 
 class Foreign:
-    """A framework's tensor, as DLPack shows it. What a framework spends on exporting is not ours."""
+    """A framework's tensor, as DLPack shows it. Its own cost of exporting is left out."""
 
     def __init__(self, array: DeviceArray) -> None:
         capsule = array.__dlpack__()

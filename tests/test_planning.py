@@ -42,7 +42,7 @@ def test_a_program_without_fetches_is_left_as_it_was(build):
             y = x * paddle.create_parameter(
                 [3], "float32", default_initializer=paddle.nn.initializer.Constant(2)
             )
-        with pytest.raises(core.Error, match="has no value. Run the startup program"):
+        with pytest.raises(core.Error, match=r"has no value. Run the startup program"):
             core.plan(main, outputs=[y], scope=scope)
         paddle.static.Executor(paddle.CPUPlace()).run(startup, scope=scope)
         before = str(main), scope.local_var_names(), str(paddle.static.default_main_program())

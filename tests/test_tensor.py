@@ -69,6 +69,11 @@ def in_fp32(ctx, x):
         return x * 60000 * 4 / 1000
 
 
+def pinned_input(ctx, x, mask):
+    with ctx.fp32():
+        return mask.where(x.transpose(2, 1, 0) / 65536, 0).transpose(2, 1, 0)
+
+
 def pinned_loop(ctx, x):
     def body(value):
         with ctx.fp32():
@@ -321,6 +326,45 @@ CASES = [
     row("constant-overflows", lambda x: x + 2**40, lambda x: x + 2**40, INTS, refuses=OVERFLOWS),
     row("loop-overflows", squares, lambda x: x**4, np.int64([3, 300]), raises=OVERFLOWS),
     row("check-fails", lambda x: x.checked(x < 2, "too large"), lambda x: x, X, raises="too large"),
+    row(
+        "pinned-input",
+        pinned_input,
+        lambda x, m: x / 65536 * m.cast("float32"),
+        Input(*SHAPES, data=lambda rng, s: rng.uniform(1e5, 2e5, s)),
+        np.array([[[True]]]),
+    ),
+    row(
+        "moved-indices-stay-exact",
+        lambda x: (
+            (x > 0)
+            .transpose(2, 1, 0)
+            .where(x.cast("float32").transpose(2, 1, 0) + 1, 0)
+            .cast("int32")
+        ),
+        lambda x: x.transpose([2, 1, 0]) + 1,
+        Input(*SHAPES, dtype="int32", low=70000, high=90000),
+    ),
+    row(
+        "where-infinite",
+        lambda m, x: m.where(x, -np.inf),
+        lambda m, x: x + m.cast("float32").log(),
+        MASK,
+        X,
+    ),
+    row(
+        "infinite-operands",
+        lambda x: (x < np.inf).where(x - np.inf, x.minimum(np.inf)),
+        lambda x: paddle.where(x < np.inf, x - np.inf, x),
+        np.float32([1, 2e38, np.inf]),
+        precisions=["fp32"],
+    ),
+    row(
+        "fused-floor-divide",
+        lambda x, y: (x > y).where(x // y, x % y),
+        lambda x, y: paddle.where(x > y, x // y, x % y),
+        LARGE,
+        DIVISORS,
+    ),
     row("pinned-loop", pinned_loop, lambda x: 2 * x + 2, X),
     row("joined-pads", joined_pads, paddles_pads, X),
     row(

@@ -139,8 +139,9 @@ class WeakAdapter(Adapter):
             return
         single = self.trt.DataType.FLOAT
         config.set_flag(self.trt.BuilderFlag.FP16)
-        # A cast has its type already, and fails validation if it is given one again.
-        pinned = [layer for layer in pinned if layer.type != self.trt.LayerType.CAST]
+        # A cast has its type already and a shuffle takes its input's. Both fail if given one.
+        exempt = (self.trt.LayerType.CAST, self.trt.LayerType.SHUFFLE)
+        pinned = [layer for layer in pinned if layer.type not in exempt]
         for layer in pinned:
             inputs = (layer.get_input(index) for index in range(layer.num_inputs))
             if any(raw is not None and raw.dtype == single for raw in inputs):

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 from ..errors import Unsupported
 from . import dim
 from .dim import Dim, Size
-from .node import BOOL, FLOAT32, INT32, Node, check_usable
+from .node import BOOL, FLOAT32, INT32, MAX_SHAPE_TENSOR, Node, check_usable
 
 if TYPE_CHECKING:
     from .context import Context
     from .tensor import Tensor
 
 WHILE = ("while",)
+
+SPREAD = 2 * MAX_SHAPE_TENSOR
 
 
 @contextmanager
@@ -82,6 +84,36 @@ def loop(
     `body` returns its next value before the state. In a counted loop, `body` may return `collect`
     more tensors after the state, and each comes back stacked along a new first axis.
     """
+    if isinstance(limit, int | Dim) or ctx.trt_version._wide:
+        return _loop(ctx, limit, state, body, collect)
+    # TensorRT 8.6 keeps a while loop's lone integers on the host, where the kernels that it fuses
+    # then fail to read them. Spread over a vector, they stay on the GPU.
+    lone = [tensor.size == 1 and tensor.dtype.kind in "iu" for tensor in state]
+
+    def spread(tensors: Sequence[Tensor]) -> list[Tensor]:
+        if len(tensors) != len(state):
+            raise ValueError(f"the loop's body returned {len(tensors) + 1} tensors")
+        triples = zip(tensors, state, lone, strict=True)
+        return [_like(t, s).reshape(1).expand(SPREAD) if one else t for t, s, one in triples]
+
+    def gathered(tensors: Sequence[Tensor]) -> list[Tensor]:
+        triples = zip(tensors, state, lone, strict=True)
+        return [t.narrow(0, 0, 1).reshape(s.shape) if one else t for t, s, one in triples]
+
+    def spread_body(*carried: Tensor) -> list[Tensor]:
+        again, *updates = body(*gathered(carried))
+        return [again, *spread(updates)]
+
+    return gathered(_loop(ctx, limit, spread(state), spread_body, collect))
+
+
+def _loop(
+    ctx: Context,
+    limit: Size | Tensor,
+    state: Sequence[Tensor],
+    body: Callable[..., Sequence[Tensor]],
+    collect: int,
+) -> list[Tensor]:
     counted = isinstance(limit, int | Dim)
     first = list(state) if isinstance(limit, int | Dim) else [limit.cast(BOOL).reshape(), *state]
     trips = [ctx.constant(limit, INT32)] if counted else []

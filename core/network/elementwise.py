@@ -157,6 +157,32 @@ def _settled(name: str, x: Tensor, y: Tensor, shape: tuple[Size, ...]) -> Tensor
     return None
 
 
+def _infinite(x: Tensor) -> float | None:
+    """For a lone infinity or NaN, return what gives it when divided by zero.
+
+    The kernels that TensorRT 8.6 generates have 1e38 in its place, so there it must be computed.
+    """
+    if x.constant is None or x.size != 1 or math.isfinite(value := x.constant.item()):
+        return None
+    return 0.0 if math.isnan(value) else math.copysign(1, value)
+
+
+def _floor_divide(x: Tensor, y: Tensor, shape: Sequence[Size]) -> Tensor:
+    """Round the truncated quotient down, since TensorRT 8.6's FLOOR_DIV may go through floats."""
+    a, b, limits = x._as(INT32), y._as(INT32), _limits("FLOOR_DIV", x, y)
+
+    def build(net: Any, first: Any, second: Any) -> Any:
+        return net.network.add_elementwise(first, second, net.trt.ElementWiseOperation.DIV)
+
+    quotient = derive(x._ctx, build, [a, b], shape, INT32)
+    if any(t._limits is None or t._limits[0] < 0 for t in (a, b)):
+        rest, sign = (t.minimum(1).maximum(-1) for t in (a - quotient * b, b))
+        quotient += (rest * sign).minimum(0)
+    result = quotient._as(x.dtype)
+    result._known_limits = limits
+    return result
+
+
 def binary(name: str, first: Any, second: Any, home: Tensor, settle: bool = True) -> Tensor:
     x, y = _alike(first, second, home)
     if x.dtype == BOOL and name not in LOGICAL:
@@ -173,6 +199,16 @@ def binary(name: str, first: Any, second: Any, home: Tensor, settle: bool = True
             return kept
     if settle and (settled := _settled(name, x, y, tuple(shape))) is not None:
         return settled
+    if not (x._ctx.trt_version._wide or (x.is_shape and y.is_shape)):
+        if name == "FLOOR_DIV" and not is_float(x.dtype):
+            return _floor_divide(x, y, shape)
+        for constant, other in ((x, y), (y, x)):
+            if (sign := _infinite(constant)) is None:
+                continue
+            if sign == {"MIN": 1, "MAX": -1}.get(name):
+                return other
+            computed = sign / abs(other.maximum(0).minimum(0))
+            x, y = (computed, y) if constant is x else (x, computed)
     fold, on_sizes = BINARY[name]
     test = name in COMPARISONS or name in LOGICAL
     result = derive(
@@ -272,6 +308,14 @@ def where(condition: Tensor, chosen: Any, other: Any) -> Tensor:
     inputs, shape = _aligned([condition.cast(BOOL), x, y])
     if (known := condition._limits) in ((0, 0), (1, 1)):
         return (x if known == (1, 1) else y).expand(shape)
+    signs = [_infinite(x), _infinite(y)]
+    if signs != [None, None] and not x._ctx.trt_version._wide:
+        tops = (
+            t if s is None else x._ctx.constant(s, t.dtype)
+            for t, s in zip((x, y), signs, strict=True)
+        )
+        bottoms = (x._ctx.constant(s is None, x.dtype) for s in signs)
+        return (where(condition, *tops) / where(condition, *bottoms)).expand(shape)
     return derive(
         x._ctx,
         lambda net, *raws: net.network.add_select(*raws),

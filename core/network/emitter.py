@@ -196,9 +196,7 @@ class Net:
         for index in range(self._named, self.network.num_layers):
             layer = self.network.get_layer(index)
             layer.name = f"{label[:100]}:{index}"
-            # In a loop, TensorRT 8.6 gives a shuffle its input's type and rejects any other.
-            follows = len(self._made.maps) > 1 and layer.type == self.trt.LayerType.SHUFFLE
-            if compute is not None and compute == FLOAT32 and not follows:
+            if compute is not None and compute == FLOAT32:
                 self._pinned.append(layer)
         self._named = self.network.num_layers
 

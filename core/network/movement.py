@@ -266,13 +266,13 @@ def pad(
     result = _slice(x, starts, sizes, [1] * x.ndim, PAD_MODES[mode], fill)
     if fill is not None and result._node is not None:
         result._node.kind = ("pad", x, widths, fill)
-    return result
+    return _pad_by_joining(result) if x._ctx._depth else result
 
 
 def _pad_by_joining(x: Tensor) -> Tensor:
     """Return `x`, made of concatenations if it is a constant pad.
 
-    TensorRT 8.6's builder fails on a concatenation of slices that have a fill value.
+    TensorRT 8.6's builder fails on a slice with a fill value in a concatenation, loop or branch.
     """
     if x._ctx.trt_version._wide or x._node is None or x._node.kind[:1] != ("pad",):
         return x

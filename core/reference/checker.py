@@ -72,11 +72,18 @@ class _Checker:
             yield from self._builder_faults(layer)
 
     def _builder_faults(self, layer: Layer) -> Iterator[str]:
-        """Valid networks on which TensorRT 8.6's builder stops with an internal error."""
+        """Valid networks on which TensorRT 8.6's builder stops, or changes a value."""
         if layer.type == "CONCATENATION":
             sources = map(self.regions.producer.get, layer.operands)
             if any(s and s.type == "SLICE" and s.input(4) for s in sources):
                 yield f"{self._target} cannot concatenate a slice that has a fill value."
+        if layer.type == "SLICE" and layer.input(4) and self.regions.innermost(layer) is not None:
+            yield f"{self._target} cannot give a slice a fill value inside a loop or conditional."
+        if layer.type in ("SELECT", "ELEMENTWISE"):
+            sources = map(self.regions.producer.get, layer.operands)
+            constants = (s.attrs["weights"] for s in sources if s and s.type == "CONSTANT")
+            if any(data.size == 1 and not math.isfinite(data.item()) for data in constants):
+                yield f"{self._target} may replace its infinite operand with 1e38."
         if layer.type == "NON_ZERO":
             readers = (r for r in self.regions.layers if layer.outputs[0] in r.operands)
             if {reader.type for reader in readers} == {"SHAPE"}:

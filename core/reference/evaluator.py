@@ -6,7 +6,7 @@ import numpy as np
 
 from core.errors import Error
 from core.reference.description import DTYPES, Array, Tensor, decode
-from core.reference.rules import EXACT_INTEGER_REDUCE, Version
+from core.reference.rules import EXACT_INTEGERS, Version
 from core.reference.schedule import schedule
 from core.reference.steps import fits, widen
 
@@ -16,9 +16,10 @@ class Evaluator:
 
     def __init__(self, description: bytes, version: Version | None = None) -> None:
         network = decode(description)
-        if version is not None and version < EXACT_INTEGER_REDUCE:
+        if version is not None and version < EXACT_INTEGERS:
             for layer in network.layers:
-                if layer.type == "REDUCE" and layer.outputs[0].dtype == "INT32":
+                rounds = layer.type == "REDUCE" or layer.attrs.get("op") == "FLOOR_DIV"
+                if rounds and layer.outputs[0].dtype == "INT32":
                     layer.attrs["through_float"] = True
         self._inputs, self._outputs = network.inputs, network.outputs
         self._block = schedule(network)

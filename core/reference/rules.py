@@ -41,8 +41,8 @@ ATTRIBUTE_SINCE: dict[tuple[str, str], Version] = {
     ("NORMALIZATION", "is_v2"): (10, 15),
 }
 
-# Before this version, the Reduce layer computes int32 in float32.
-EXACT_INTEGER_REDUCE = (10, 0)
+# Before this version, Reduce and FLOOR_DIV may compute int32 in float32.
+EXACT_INTEGERS = (10, 0)
 
 NOT_ON_RTX = "NMS NON_ZERO"
 NOT_IN_CONTROL_FLOW = "NMS NON_ZERO"

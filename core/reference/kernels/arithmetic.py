@@ -111,8 +111,10 @@ _ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
 
 
 @kernel("ELEMENTWISE")
-def elementwise(a: Array, b: Array, *, op: str) -> Array:
+def elementwise(a: Array, b: Array, *, op: str, through_float: bool = False) -> Array:
     require_same_rank(a, b)
+    if through_float:
+        return np.asarray(np.floor(a.astype("float32") / b.astype("float32"))).astype(a.dtype)
     return _BINARY[op](a, b)
 
 

@@ -62,6 +62,8 @@ def index_put(
     columns: list[Tensor] = []
     for index in indices:
         if index.dtype == bool:
+            if index.constant is None and ctx.trt_version.matches("8.x"):
+                raise Unsupported("TensorRT 8's builder fails on a mask among other indices")
             found = index.nonzero()
             columns += [found[:, axis] for axis in range(index.ndim)]
         else:

@@ -216,7 +216,7 @@ CASES = [
         Input((2,)),
         np.array([False, True, False, True]),
         indices((2,)),
-        refuses={"rtx": "NonZero"},
+        refuses={"rtx": "NonZero", "8.x": "mask among other indices"},
         name="mask-and-index",
     ),
     Case(
