@@ -352,11 +352,18 @@ CASES = [
         X,
     ),
     row(
-        "infinite-operands",
-        lambda x: (x < np.inf).where(x - np.inf, x.minimum(np.inf)),
-        lambda x: paddle.where(x < np.inf, x - np.inf, x),
-        np.float32([1, 2e38, np.inf]),
-        precisions=["fp32"],
+        "finite",
+        lambda x: (x < np.inf) & (x.minimum(np.inf) > -np.inf),
+        paddle.isfinite,
+        np.float32([1, 6e4, np.inf, -np.inf]),
+    ),
+    row("infinite-sum", lambda x: x - np.inf, lambda x: x - np.inf, X, refuses={"8.x": "1e38"}),
+    row(
+        "where-full",
+        lambda ctx, m, x: m.where(x, ctx.full(x.shape, -np.inf, x.dtype)),
+        lambda m, x: x + m.cast("float32").log(),
+        MASK,
+        X,
     ),
     row(
         "fused-floor-divide",

@@ -162,6 +162,8 @@ def _infinite(x: Tensor) -> float | None:
 
     The kernels that TensorRT 8.6 generates have 1e38 in its place, so there it must be computed.
     """
+    while x._node is not None and x._node.kind[:1] in (("expand",), ("reshape",)):
+        x = x._node.inputs[0]  # type: ignore[assignment]
     if x.constant is None or x.size != 1 or math.isfinite(value := x.constant.item()):
         return None
     return 0.0 if math.isnan(value) else math.copysign(1, value)
@@ -202,13 +204,13 @@ def binary(name: str, first: Any, second: Any, home: Tensor, settle: bool = True
     if not (x._ctx.trt_version._wide or (x.is_shape and y.is_shape)):
         if name == "FLOOR_DIV" and not is_float(x.dtype):
             return _floor_divide(x, y, shape)
-        for constant, other in ((x, y), (y, x)):
-            if (sign := _infinite(constant)) is None:
-                continue
-            if sign == {"MIN": 1, "MAX": -1}.get(name):
-                return other
-            computed = sign / abs(other.maximum(0).minimum(0))
-            x, y = (computed, y) if constant is x else (x, computed)
+        signs = _infinite(x), _infinite(y)
+        for sign, other in zip(signs, (y, x), strict=True):
+            if (name, sign) in (("MIN", 1), ("MAX", -1)):
+                return other.expand(shape)
+        # "Above -inf" and "below inf" hold for every float short of 1e38 either way.
+        if signs != (None, None) and not (name == "LESS" and signs in ((-1, None), (None, 1))):
+            raise Unsupported("TensorRT 8 computes with 1e38 in place of an infinite constant")
     fold, on_sizes = BINARY[name]
     test = name in COMPARISONS or name in LOGICAL
     result = derive(

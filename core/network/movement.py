@@ -248,7 +248,10 @@ def expand(x: Tensor, *shape: Size | Sequence[Size]) -> Tensor:
             if have != 1:
                 agree(x._ctx, [have, want], "the sizes of a broadcast axis", spare=1)
             windows[axis] = (0, want, Dim.less(1, have))
-    return _windows(x, windows) if windows else x
+    result = _windows(x, windows) if windows else x
+    if windows and result._node is not None and x.dtype != BOOL:
+        result._node.kind = ("expand",)
+    return result
 
 
 @bools_as_ints

@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ..errors import Error
 from ..graph import Op
@@ -30,6 +30,7 @@ class Converter:
     trt_version: str | None
     priority: int
     ignores: Mapping[str, str]
+    needs_layer: str | None
 
     def __post_init__(self) -> None:
         parameters = inspect.signature(self.function).parameters.values()
@@ -85,17 +86,19 @@ class Family:
         trt_version: str | None = None,
         priority: int = 0,
         ignores: Mapping[str, str] | None = None,
+        needs_layer: Literal["NonZero", "NMS"] | None = None,
     ) -> Callable[[Function], Function]:
         """Register a function that converts `op_names`.
 
         Operands arrive by position and attributes as keyword-only arguments, as do `ctx` and `op`
         if the function names them. An op with an attribute that the function does not take is
         refused, unless `ignores` maps that attribute to the reason why it cannot affect a result.
+        `needs_layer` refuses the op on TensorRT-RTX, which lacks those layers.
         """
         _check(op_names, trt_version)
 
         def register(function: Function) -> Function:
-            converter = Converter(function, trt_version, priority, ignores or {})
+            converter = Converter(function, trt_version, priority, ignores or {}, needs_layer)
             for name in op_names:
                 self._converters.setdefault(name, []).append(converter)
             return function
@@ -133,6 +136,10 @@ class Family:
         if converter is None:
             specs = " or ".join(str(c.trt_version) for c in self._converters[op_name])
             return Refuse(f"needs TensorRT {specs}, and the target is {trt_version}")
+        if converter.needs_layer and trt_version.rtx:
+            return Refuse(
+                f"TensorRT-RTX lacks the {converter.needs_layer} layer, which this op needs"
+            )
         objection = converter.objection(op)
         return Refuse(objection) if objection else Accept(converter.priority, dry_run=True)
 

@@ -16,7 +16,8 @@ GENERATIONS = ("8.6", "10.0", "11.0", "rtx")
 
 def _covers(plugin: Plugin, name: str, target: TensorRTVersion) -> bool:
     if isinstance(plugin.source, Family):
-        return plugin.source._pick(name, target) is not None
+        converter = plugin.source._pick(name, target)
+        return converter is not None and not (converter.needs_layer and target.rtx)
     try:
         answer = plugin.hooks.can_convert(op_name=name, trt_version=target, op=Op(name, (), (), {}))
     except Exception:  # it looked at the operands, so the version was no objection

@@ -114,21 +114,24 @@ def _layer(ctx: Context, x: Tensor, axes: Sequence[Axis], how: Sampling) -> Tens
 def _positions(ctx: Context, axis: Axis, how: Sampling) -> Tensor:
     """Return where along the old axis each new element lies, in Paddle's float32 arithmetic."""
 
+    # Everything is a vector from the start: in an fp16 engine, TensorRT 8.6 rounds a float scalar
+    # that is selected or reshaped before it meets one.
     def number(size: Size) -> Tensor:
-        return ctx.constant(size).cast("float32")
+        return ctx.constant([size]).cast("float32")
 
-    if how.mapping == "ALIGN_CORNERS":
-        spacing = number(axis.old - 1) / number(Dim.max(axis.new - 1, 1))
-    elif axis.scale is None:
-        spacing = number(axis.old) / number(axis.new)
-    else:
-        spacing = ctx.constant(1 / axis.scale)
-    if how.lone_at_start:
-        spacing = spacing * number(Dim.less(1, axis.new))
-    if axis.scale is not None and how.copies != 0:
-        spacing = (number(how.copies) > 0).where(1, spacing)
     steps = ctx.arange(axis.new).cast("float32")
-    return (steps + 0.5) * spacing - 0.5 if how.mapping == "HALF_PIXEL" else steps * spacing
+    centres = steps + 0.5 if how.mapping == "HALF_PIXEL" else steps
+    if how.mapping == "ALIGN_CORNERS":
+        spaced = centres * (number(axis.old - 1) / number(Dim.max(axis.new - 1, 1)))
+    elif axis.scale is None:
+        spaced = centres * (number(axis.old) / number(axis.new))
+    else:
+        spaced = centres * (1 / axis.scale)
+    if how.lone_at_start:
+        spaced *= number(Dim.less(1, axis.new))
+    if axis.scale is not None and how.copies != 0:
+        spaced = (ctx.constant([how.copies]) > 0).where(centres, spaced)
+    return spaced - 0.5 if how.mapping == "HALF_PIXEL" else spaced
 
 
 def _weights(distances: Tensor, mode: str) -> Tensor:

@@ -10,12 +10,12 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return condition.where(x, y)
 
 
-@family.converter("pd_op.nonzero")
+@family.converter("pd_op.nonzero", needs_layer="NonZero")
 def nonzero(x: Tensor) -> Tensor:
     return x.nonzero().cast("int64")
 
 
-@family.converter("pd_op.masked_select")
+@family.converter("pd_op.masked_select", needs_layer="NonZero")
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     shape = mask.where(x, x).shape
     x, mask = x.expand(shape), mask.expand(shape)

@@ -7,7 +7,7 @@ from .registry import family
 from .suppression import ABSENT, leading, marks, pad_end, pick_greedily
 
 
-@family.converter("pd_op.multiclass_nms3")
+@family.converter("pd_op.multiclass_nms3", needs_layer="NonZero")
 def multiclass_nms3(
     bboxes: Tensor,
     scores: Tensor,
@@ -25,6 +25,8 @@ def multiclass_nms3(
     """Scores are [image, class, box], or [box, class] with `rois_num` and a box for each class."""
     if not Dim.bounds(bboxes.shape[-1])[0] <= 4 <= Dim.bounds(bboxes.shape[-1])[1]:
         raise Unsupported("it suppresses polygons, and only boxes of 4 coordinates are converted")
+    if scores.ndim == 2 and ctx.trt_version.matches("8.x"):
+        raise Unsupported("TensorRT 8's builder fails on the form that takes rois_num")
     with ctx.fp32():
         original, by_roi = scores, scores.ndim == 2
         if by_roi:

@@ -23,7 +23,7 @@ def _decode(anchors: Tensor, deltas: Tensor, extra: int) -> tuple[Tensor, Tensor
     return centres - reach, centres + reach - extra
 
 
-@family.converter("pd_op.generate_proposals")
+@family.converter("pd_op.generate_proposals", needs_layer="NonZero")
 def generate_proposals(
     scores: Tensor,
     bbox_deltas: Tensor,
@@ -82,7 +82,7 @@ def generate_proposals(
         )
 
 
-@family.converter("pd_op.distribute_fpn_proposals")
+@family.converter("pd_op.distribute_fpn_proposals", needs_layer="NonZero")
 def distribute_fpn_proposals(
     rois: Tensor,
     rois_num: Tensor | None,
@@ -96,6 +96,8 @@ def distribute_fpn_proposals(
 ) -> tuple[list[Tensor], list[Tensor], Tensor]:
     count, levels = rois.shape[0], range(max_level - min_level + 1)
     member = membership(ctx, rois_num, count)
+    if isinstance(count, Dim) and ctx.trt_version.matches("8.x"):
+        raise Unsupported("TensorRT 8 crashes on it when the number of boxes is dynamic")
     with ctx.fp32():
         scale = area(sides(rois), int(pixel_offset)).unary("sqrt") / refer_scale + 1e-6
         # Each level begins at a power of two, so comparisons do the work of a logarithm.

@@ -32,6 +32,7 @@ def nms(name, *inputs, floor=0.3, top=-1, keep=-1, iou=0.3, unit=True, eta=1.0, 
     return Case("pd_op.multiclass_nms3", function, *inputs, name=name, **options)
 
 
+NOT_BY_ROI = NO_NONZERO | {"8.x": "the form that takes rois_num"}
 BOX_SHAPES, SCORE_SHAPES = [(1, 1, 4), (2, 30, 4), (3, 50, 4)], [(1, 3, 1), (2, 3, 30), (3, 3, 50)]
 BOXES, SCORES = Input(*BOX_SHAPES, data=boxes), Input(*SCORE_SHAPES, low=0, high=1)
 TIED = Input(*SCORE_SHAPES, data=tied)
@@ -50,8 +51,8 @@ CASES = [
     nms("pixels", Input(*BOX_SHAPES, data=degenerate), SCORES, unit=False, iou=0.1),
     nms("nothing", BOXES, SCORES, floor=2.0, top=10, keep=5),
     nms("keep-none", BOXES, SCORES, keep=0),
-    nms("rois", *ROIS, top=10, keep=8, skip=0),
-    nms("rois-unlimited", *ROIS),
+    nms("rois", *ROIS, top=10, keep=8, skip=0, refuses=NOT_BY_ROI),
+    nms("rois-unlimited", *ROIS, refuses=NOT_BY_ROI),
     nms(
         "beyond-topk",
         Input((1, 6000, 4), data=boxes),
@@ -60,7 +61,7 @@ CASES = [
         top=4000,
         iou=0.05,
     ),
-    nms("polygons", Input((1, 5, 8)), Input((1, 2, 5)), refuses="polygons"),
+    nms("polygons", Input((1, 5, 8)), Input((1, 2, 5)), refuses=NO_NONZERO | {">=8": "polygons"}),
 ]
 
 

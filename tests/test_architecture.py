@@ -1,0 +1,75 @@
+"""The boundaries between the core and the families, and the names that users rely on."""
+
+import ast
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+import core
+
+ROOT = Path(__file__).parents[1]
+FAMILIES = sorted(path.name for path in (ROOT / "plugins").iterdir())
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_the_core_names_no_operator():
+    named = set()
+    for path in (ROOT / "core").rglob("*.py"):
+        constants = (
+            n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.Constant)
+        )
+        named |= {n.value for n in constants if re.fullmatch(r"(pd_op|builtin)\.\w+", str(n.value))}
+    builtin = {f"builtin.{name}" for name in ("combine", "split", "slice")}
+    assert named == {"pd_op.data", "pd_op.feed", "pd_op.fetch", *builtin}
+
+
+def test_only_the_frontend_imports_paddle():
+    for path in (ROOT / "core").rglob("*.py"):
+        packages = {name.partition(".")[0] for name in imports(path)}
+        assert not packages & {"tensorrt", "tensorrt_rtx"}, path
+        assert "paddle" not in packages or path.parent.name == "frontend", path
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_family_uses_public_names_only(name):
+    public = {f"core.{item}" for item in core.__all__}
+    for path in (ROOT / "plugins" / name / f"paddle2trt_{name}").glob("*.py"):
+        for imported in imports(path):
+            assert imported in public or not imported.startswith(("core", "paddle", "tensorrt")), (
+                path
+            )
+        assert not re.search(r"(?<!self)\._[a-z]", path.read_text()), path
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_family_accounts_for_every_attribute(name):
+    """An attribute is a keyword of the converter, which ruff checks is read, or has an excuse."""
+    from core.frontend.bridge import schema
+
+    for op_name, converters in importlib.import_module(
+        f"paddle2trt_{name}"
+    ).family._converters.items():
+        definition = schema(op_name)
+        for converter in converters:
+            assert not converter.takes_any, op_name
+            assert all(converter.ignores.values()), op_name
+            attrs = set(definition.attrs) - {"place"} if definition else set()
+            assert attrs <= converter.keywords | set(converter.ignores), op_name
+
+
+def test_every_public_name_is_documented():
+    page = (ROOT / "docs/plugin-reference.md").read_text() + (ROOT / "docs/usage.md").read_text()
+    classes = (core.Tensor, core.Context, core.Dim, core.Rewriter, core.Compiled, core.Family)
+    members = {name for kind in classes for name in vars(kind) if not name.startswith("_")}
+    assert [
+        name for name in sorted({*core.__all__, *members}) if not re.search(rf"\b{name}\b", page)
+    ] == []
