@@ -55,7 +55,7 @@ class Planner:
         self.ports, self.target, self.options, self.registry = ports, target, options, registry
         self.all_ops = list(walk(graph.block))
         self.source = replace(graph, block=prune(graph.block))
-        self.folded = fold(self.source.block, options.unfolded)
+        self.folded = fold(self.source.block, options._unfolded)
         self.pins = precision.by_name(graph.block, options.keep_fp32)
         feeds = [{graph.inputs[name]: data for name, data in one.items()} for one in samples]
         self.pins = precision.by_calibration(self.folded, feeds) | self.pins
@@ -184,7 +184,7 @@ class Planner:
                 else:
                     rows[op._id] = (TENSORRT, plugin.name, None)
         for op in placer.folded:  # an empty result is a constant even where folding is off
-            if op.name in self.options.unfolded and (plugin := placer.decisions[op].plugin):
+            if op.name in self.options._unfolded and (plugin := placer.decisions[op].plugin):
                 rows[op._id] = (TENSORRT, plugin.name, None)
         absorbed: dict[Value, Plugin] = {}
         for op in reversed(list(walk(self.folded))):

@@ -95,7 +95,7 @@ class Placer(Tracer):
         used = [value for value in flatten(op.results) if value in self.settings.used]
         for value in used:
             data = getattr(results[value], "constant", None)
-            if data is not None and (not data.size or op.name not in self.options.unfolded):
+            if data is not None and (not data.size or op.name not in self.options._unfolded):
                 value.constant = data
         if all(value.constant is not None for value in used):
             self.folded.add(op)

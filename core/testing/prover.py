@@ -107,7 +107,7 @@ class _Trial:
             values={name: i._values for name, i in self.fed.items() if i._values is not None},
             precision=precision,
             optimization_level=0,
-            unfolded=case._ops,
+            _unfolded=case._ops,
         )
         target, backend = choose_backend(spec, DEVICES[level], 0)
         compilation = Compilation(self._graph(), None, target, options, registry=self.registry)
