@@ -48,9 +48,9 @@ class Verification:
 
         lines = [line(f"{'ok' if o['ok'] else 'MISMATCH'} {o['name']}", o) for o in self._outputs]
         if first := self._first_divergence:
-            lines.append(
-                line(f"The first op that diverges is {first['name']}#{first['id']}", first)
-            )
+            title = f"The first op that diverges is {first['name']}#{first['id']}"
+            others = ", ".join(first["merged_with"])
+            lines.append(line(f"{title} (merged with {others})" if others else title, first))
         elif not self.ok:
             lines.append("No op diverges once each result is an output, so a fusion is at fault.")
         verdict = "matches" if self.ok else "does not match"
@@ -97,11 +97,15 @@ def _first_divergence(
     model = build_model(plan, backend, replace(compilation.options, optimization_level=0), None)
     outputs = Compiled(model, backend.gpu.index if backend.gpu else 0).run(arrays)
     actual = dict(zip(plan.graph.block.outputs, outputs, strict=True))
+    hidden: dict[Value, list[str]] = {}  # the ops behind a result that a rewrite did away with
     for op, results in observe(plan.source.block, by_value):
+        merged = list(dict.fromkeys(name for v in op._reads() for name in hidden.get(v, ())))
         for value in flatten(op.results):
             got = actual.get(plan.replaced.get(value, value), value.constant)
-            if value in results and got is not None:
+            if got is None:
+                hidden[value] = [*merged, op._label]
+            elif value in results:
                 row = _row(got, results[value], tolerance)
                 if not row["ok"]:
-                    return {"name": op.name, "id": op._id} | row
+                    return {"name": op.name, "id": op._id, "merged_with": merged} | row
     return None

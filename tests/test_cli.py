@@ -72,7 +72,10 @@ def test_verify(rtx, command, convnet, tmp_path):
     arguments += ("--inputs", tmp_path / "in.npz")
     assert command(*arguments)[0] == 0
     status, printed, _ = command(*arguments, "--precision", "fp16", "--tolerance", "1e-7", "--json")
-    assert (status, json.loads(printed)["first_divergence"]["name"]) == (1, "pd_op.conv2d")
+    first = json.loads(printed)[
+        "first_divergence"
+    ]  # the bias, which is folded into its convolution
+    assert (status, first["name"], first["merged_with"]) == (1, "pd_op.add", ["pd_op.conv2d#0"])
 
 
 def test_bench(gpu, command, convnet):

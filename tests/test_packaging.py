@@ -58,7 +58,11 @@ class Environment:
         run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
         (site,) = folder.glob("venv/lib/*/site-packages")
         for entry in Path(sysconfig.get_path("purelib")).iterdir():
-            if "paddle2trt" not in entry.name and entry.name not in ("core", "__pycache__"):
+            if "paddle2trt" in entry.name or entry.name in ("core", "__pycache__"):
+                continue
+            if entry.suffix == ".dist-info":  # uv overlooks a linked one, and would install again
+                shutil.copytree(entry, site / entry.name)
+            else:
                 (site / entry.name).symlink_to(entry)
 
     def pip(self, *arguments):
@@ -91,7 +95,8 @@ def test_install_and_compile(route, environment, clone, request, convnet):
         wheels = request.getfixturevalue("wheels")
         environment.pip("--no-index", "--find-links", wheels, "paddle2trt[paddle,rtx]")
     else:
-        getattr(environment, route.split()[0])(f"paddle2trt[paddle,rtx] @ git+{clone.as_uri()}")
+        host = "localhost" if route.startswith("pip") else ""  # pip 23 takes no URL without one
+        getattr(environment, route.split()[0])(f"paddle2trt[paddle,rtx] @ git+file://{host}{clone}")
     assert environment.plugins() == FAMILIES
     arguments = ("compile", convnet[0], "--shape", "x:1x3x8x8", "--no-fallback", "-o", "net.engine")
     assert "1 engine" in environment.command(*arguments)

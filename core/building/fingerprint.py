@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,14 @@ def fingerprint(
     """Return the key, or None if a plugin is not installed, so that its code cannot be read."""
     digest = hashlib.sha256()
     numbers: dict[Value, int] = {}
+    arrays: list[memoryview] = []
 
     def add(*items: Any) -> None:
         digest.update(repr(items).encode())
 
     def add_array(data: Array) -> None:
         add(data.dtype.name, data.shape)
-        digest.update(np.ascontiguousarray(data).reshape(-1).view("uint8").data)
+        arrays.append(np.ascontiguousarray(data).reshape(-1).view("uint8").data)
 
     def number(operand: Operand) -> Any:
         if not isinstance(operand, Value):
@@ -56,4 +58,6 @@ def fingerprint(
         for name, data in feeds.items():
             add(name)
             add_array(data)
+    with ThreadPoolExecutor() as pool:  # hashing the weights is most of a cache hit
+        add(*(part.digest() for part in pool.map(hashlib.sha256, arrays)))
     return digest.hexdigest()

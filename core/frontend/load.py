@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,9 @@ def _from_layer(layer: Any, input_spec: Sequence[Any] | None) -> Graph:
         try:
             for part, _ in modes:
                 part.training = False
-            paddle.jit.save(layer, f"{folder}/model", input_spec=input_spec)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "no variable in your model")
+                paddle.jit.save(layer, f"{folder}/model", input_spec=input_spec)
             found = files.locate(Path(folder))
         except Exception as error:
             hint = "" if input_spec else "\nGive input_spec=[paddle.static.InputSpec(...), ...]."
