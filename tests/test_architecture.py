@@ -10,7 +10,7 @@ import pytest
 import core
 
 ROOT = Path(__file__).parents[1]
-FAMILIES = sorted(path.name for path in (ROOT / "plugins").iterdir())
+FAMILIES = sorted(path.parent.name for path in ROOT.glob("plugins/*/pyproject.toml"))
 
 
 def imports(path):

@@ -13,7 +13,7 @@ import paddle
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FAMILIES = sorted(path.name for path in (ROOT / "plugins").iterdir())
+FAMILIES = sorted(path.parent.name for path in ROOT.glob("plugins/*/pyproject.toml"))
 UV = [sys.executable, "-m", "uv", "--quiet"]
 
 

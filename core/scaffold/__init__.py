@@ -55,7 +55,12 @@ def write_plugin(name: str, op_name: str, parent: Path) -> str:
         "inputs": ", ".join(["X"] * op.arguments),
     }
     templates = resources.files(__name__) / "templates"
+    # If the example converts this very op, an empty converter would only get in its way.
+    finished = f'"{op_name}"' in (templates / "example.py.in").read_text("utf-8")
+    texts["modules"] = "example" if finished else "converter, example"
     for source, target in FILES.items():
+        if finished and "converter" in source:
+            continue
         path = folder / Template(target).substitute(texts)
         text = Template((templates / f"{source}.in").read_text("utf-8")).substitute(texts)
         try:

@@ -67,9 +67,12 @@ def _layer(
         if running is None:
             return [time + 1, *new, new[0]]
         inside = running.gather(time) > 0
-        return [time + 1, *map(inside.where, new, old), inside.where(new[0], 0)]
+        kept = list(map(inside.where, new, old))
+        return [time + 1, *kept, kept[0]]
 
     _, *last, outputs = ctx.loop(x.shape[0], [ctx.constant(0, "int32"), *state], step, collect=1)
+    if running is not None:  # inside the loop, this select costs TensorRT-RTX minutes to build
+        outputs = (running > 0).where(outputs, 0)
     return ctx.concat([_directed(outputs[:, d], d) for d in directions], -1), last
 
 
