@@ -1,0 +1,74 @@
+"""The reference device shows TensorRT 8.6's faults to converters that add raw layers."""
+
+import numpy as np
+import paddle
+import pytest
+
+import core
+
+LARGE = np.int32([2**30 + 4, 2**30 + 1])
+
+
+@pytest.fixture
+def run(rtx, program):
+    def convert_and_run(build, version, x):
+        family = core.Family("raw")
+        family.converter("pd_op.abs", priority=1)(
+            lambda t, *, ctx: ctx.layer(build, t, shape=t.shape)
+        )
+        model = program(paddle.abs, x.dtype.name, x=x.shape)
+        return core.compile(model, version, device="reference", plugins=[family])(x)[0]
+
+    return convert_and_run
+
+
+def constant(net, data):
+    return net.network.add_constant(data.shape, net.weights(data)).get_output(0)
+
+
+def largest(net, x):
+    return net.network.add_reduce(x, net.trt.ReduceOperation.MAX, 1, True)
+
+
+def halved(net, x):
+    two = constant(net, np.int32([2]))
+    return net.network.add_elementwise(x, two, net.trt.ElementWiseOperation.FLOOR_DIV)
+
+
+@pytest.mark.parametrize(
+    ("build", "exact", "rounded"), [(largest, 2**30 + 4, 2**30), (halved, 2**29 + 2, 2**29)]
+)
+def test_integers_go_through_floats(run, build, exact, rounded):
+    assert (run(build, "10.x", LARGE)[0], run(build, "8.x", LARGE)[0]) == (exact, rounded)
+
+
+def plus_infinity(net, x):
+    infinity = constant(net, np.float32([np.inf]))
+    return net.network.add_elementwise(x, infinity, net.trt.ElementWiseOperation.SUM)
+
+
+def joined_pad(net, x):
+    pad = net.network.add_slice(x, [-1], [3], [1])
+    pad.mode = net.trt.SampleMode.FILL
+    pad.set_input(4, constant(net, np.array(7, "float32")))
+    return net.network.add_concatenation([pad.get_output(0), x])
+
+
+def count_only(net, x):
+    found = net.network.add_non_zero(x).get_output(0)
+    return net.network.add_cast(net.network.add_shape(found).get_output(0), net.trt.float32)
+
+
+@pytest.mark.parametrize(
+    ("build", "expected", "message"),
+    [
+        (plus_infinity, [np.inf, np.inf], "1e38"),
+        (joined_pad, [7, 0, 2, 0, 2], "cannot concatenate a slice that has a fill value"),
+        (count_only, [1, 1], "unless its coordinates are used"),
+    ],
+)
+def test_networks_that_only_8_rejects(run, build, expected, message):
+    x = np.float32([0, 2])
+    assert run(build, "10.x", x).tolist() == expected
+    with pytest.raises(core.Error, match=message):
+        run(build, "8.x", x)
