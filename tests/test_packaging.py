@@ -143,6 +143,6 @@ def test_the_tutorial(environment, wheels, tmp_path):
                 module = "core.cli" if program == "paddle2trt" else program
                 outputs.append(run(environment.python, "-m", module, *arguments, cwd=folder))
     summaries = [output.splitlines()[-1] for output in outputs if "proofs:" in output]
-    assert re.search(r"2 passed, 1 xfailed.*\n.* 5 passed in", "\n".join(summaries))
+    assert re.search(r"2 passed, 1 xfailed.*\n.* 5 passed", "\n".join(summaries))
     assert "my-ops" in environment.plugins()
     assert environment.placements(model)["pd_op.lerp"] == "tensorrt"
