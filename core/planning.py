@@ -9,6 +9,7 @@ from typing import Any
 from .errors import Error, Unsupported
 from .graph import Array, Block, Graph, Op, Value, flatten, walk
 from .network import Tensor
+from .network.dim import POINTS
 from .network.node import RangeError, check_usable
 from .options import PRECISIONS, Options
 from .passes import precision
@@ -114,7 +115,7 @@ class Planner:
         try:
             placer.run(graph, self.ports)
         except RangeError as error:
-            index = ("min", "opt", "max").index(error.point)
+            index = POINTS.index(error.point)
             at = [f"{p.name}={p.shapes[index]}" for p in self.ports if p.shapes]
             at += [f"{p.name} holding {p.values[index]}" for p in self.ports if p.values]
             raise Error(

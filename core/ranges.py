@@ -13,10 +13,9 @@ import yaml
 
 from .errors import Error
 from .graph import Graph, Value
+from .network.dim import POINTS
+from .network.node import MAX_SHAPE_TENSOR
 from .runtime.ports import Port, Triple
-
-MAX_VALUES = 64
-POINTS = ("min", "opt", "max")
 
 
 class MissingRangeError(Error):
@@ -138,8 +137,8 @@ def _values(name: str, value: Value, shapes: Triple | None, given: Any) -> Tripl
     label = f'the values of input "{name}"'
     if value.dtype not in ("int32", "int64"):
         raise Error(f"{label}: only int32 and int64 inputs take values=, and it is {value.dtype}")
-    if shapes is None or shapes[0] != shapes[2] or math.prod(shapes[0]) > MAX_VALUES:
-        raise Error(f"{label}: it needs a fixed shape of at most {MAX_VALUES} elements")
+    if shapes is None or shapes[0] != shapes[2] or math.prod(shapes[0]) > MAX_SHAPE_TENSOR:
+        raise Error(f"{label}: it needs a fixed shape of at most {MAX_SHAPE_TENSOR} elements")
     try:
         triple = tuple(tuple(map(operator.index, np.ravel(point))) for point in given)
     except (TypeError, ValueError):

@@ -17,6 +17,7 @@ def list_entries(as_json: Json = False) -> None:
     from ..building.cache import Cache
 
     cache = Cache()
+    files = cache.entries()
     entries = [
         {
             "file": path.name,
@@ -24,12 +25,12 @@ def list_entries(as_json: Json = False) -> None:
             "used": datetime.fromtimestamp(stat.st_mtime).isoformat(" ", "seconds"),
             "holds": cache.describe(path),
         }
-        for path, stat in cache.entries()
+        for path, stat in files
     ]
     if as_json:
         say_json({"folder": str(cache.folder), "limit": cache.limit, "entries": entries})
         return
-    total = sum(stat.st_size for _, stat in cache.entries())
+    total = sum(stat.st_size for _, stat in files)
     say(f"{cache.folder}: {len(entries)} files, {total / 1e6:,.1f} of {cache.limit / 1e6:,.0f} MB")
     if entries:
         rows = [(str(e["file"])[:12], f"{e['bytes']:,}", e["used"], e["holds"]) for e in entries]

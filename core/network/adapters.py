@@ -35,7 +35,6 @@ class Adapter:
             raise Error(
                 f"{library} is installed but does not load: {error}\nReinstall it."
             ) from error
-        self.sample_modes = trt.SampleMode
         self.lock = threading.RLock()  # a builder serves one network at a time
         self.log: list[str] = []
         self._builders: dict[int | None, Any] = {}

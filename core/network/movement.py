@@ -153,7 +153,7 @@ def _slice(
     def build(net: Any, raw: Any, *rest: Any) -> Any:
         fixed = ([0] * x.ndim if i in dynamic else list(v) for i, v in vectors.items())
         layer = net.network.add_slice(raw, *fixed)
-        layer.mode = getattr(net._adapter.sample_modes, mode)
+        layer.mode = getattr(net.trt.SampleMode, mode)
         for index, tensor in zip([*([4] if fill is not None else []), *dynamic], rest, strict=True):
             layer.set_input(index, tensor)
         return layer

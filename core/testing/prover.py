@@ -16,8 +16,8 @@ from ..errors import Error
 from ..frontend.load import load
 from ..frontend.sketch import Argument, Sketch
 from ..graph import Array, flatten, walk
+from ..network.dim import POINTS
 from ..options import Options
-from ..ranges import POINTS
 from ..registry.selection import Registry
 from ..registry.versions import TensorRTVersion, installed, resolve_target
 from ..report import PADDLE, TENSORRT, Report
