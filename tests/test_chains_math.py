@@ -34,7 +34,36 @@ def scale_selected(x):
     return selected * 2 + 1, selected.sum()
 
 
+def projections(x, w, b):
+    normal = F.layer_norm(x, x.shape[-1:])
+    return normal @ w, normal @ w + b, paddle.matmul(x[:, :96], w[:96], transpose_x=True)
+
+
+def positions(ids, table):
+    ones = paddle.ones_like(ids)
+    return F.embedding(ids, table) + F.embedding(ones.cumsum(1) - ones, table), (ones * 3).cumsum(0)
+
+
+def tuned_for_one(*shape):
+    return Input((1, *shape), (1, *shape), (3, *shape), low=-1, high=1)
+
+
+def weight(*shape):
+    return Input(shape, low=-0.1, high=0.1, constant=True)
+
+
 CASES = [
+    Case("pd_op.matmul", projections, tuned_for_one(196, 768), weight(768, 384), weight(384)),
+    Case(
+        "pd_op.matmul",
+        lambda x, y, w: [F.softmax(x) @ y, w @ F.layer_norm(y, [384])],
+        *(tuned_for_one(196, 768), tuned_for_one(768, 384), weight(196, 768)),
+    ),
+    Case(
+        ["pd_op.cumsum", "pd_op.embedding"],
+        positions,
+        *(Input((1, 5), (2, 5), (3, 5), dtype="int64", low=0, high=7), weight(8, 4)),
+    ),
     Case(
         ["pd_op.reshape", "pd_op.scale", "pd_op.floor_divide", "pd_op.prod"],
         reshape_by_arithmetic,

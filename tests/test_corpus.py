@@ -36,7 +36,7 @@ def narrow_ranges(model):
     """Return the smallest ranges that hold every sample, since those build fastest."""
     feeds = [feeds for feeds, _ in model.samples()]
     shapes = {name: np.array([sample[name].shape for sample in feeds]) for name in feeds[0]}
-    return {name: (rows.min(0), rows.max(0), rows.max(0)) for name, rows in shapes.items()}
+    return {name: (rows.min(0), rows[0], rows.max(0)) for name, rows in shapes.items()}
 
 
 def as_sets(rows, expected, counts):

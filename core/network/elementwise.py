@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from ..errors import Unsupported
 from . import dim
 from .dim import INT32_MAX, INT32_MIN, Dim, Size
-from .movement import with_rank
+from .movement import unexpanded, with_rank
 from .node import (
     BOOL,
     FLOAT16,
@@ -185,6 +185,14 @@ def _floor_divide(x: Tensor, y: Tensor, shape: Sequence[Size]) -> Tensor:
     return result
 
 
+def _is_bias(y: Tensor, x: Tensor) -> bool:
+    return y.constant is not None and y.size > 1 and y.shape[-1] == y.size == x.shape[-1]
+
+
+def _surely_broadcast(x: Tensor, y: Tensor) -> bool:
+    return all(a == b or 1 in (a, b) for a, b in zip(x.shape, y.shape, strict=True))
+
+
 def binary(name: str, first: Any, second: Any, home: Tensor, settle: bool = True) -> Tensor:
     x, y = _alike(first, second, home)
     if x.dtype == BOOL and name not in LOGICAL:
@@ -194,7 +202,12 @@ def binary(name: str, first: Any, second: Any, home: Tensor, settle: bool = True
         raise Unsupported(f"TensorRT has no bitwise operations on {x.dtype}")
     if name in ("DIV", "POW") and not is_float(x.dtype):
         raise Unsupported(f"/ and ** take floats, not {x.dtype}")
+    if name == "SUM" and x._before_bias is not None and _is_bias(y, x):
+        x = x._before_bias
     (x, y), shape = _aligned([x, y])
+    bare = unexpanded(x), unexpanded(y)
+    if (bare[0] is not x or bare[1] is not y) and _surely_broadcast(x, y):
+        return binary(name, *bare, home, settle).expand(shape)
     neutral = {"SUM": 0, "SUB": 0, "PROD": 1, "DIV": 1, "POW": 1}.get(name)
     for kept, other in ((x, y), (y, x))[: 2 if name in ("SUM", "PROD") else 1]:
         if other.constant is not None and other.size == 1 and other.constant.item() == neutral:

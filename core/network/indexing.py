@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import Unsupported
 from . import dim
 from .dim import Dim, Size
-from .movement import bools_as_ints
+from .movement import bools_as_ints, unexpanded
 from .node import BOOL, FLOAT32, INT32, axis_of, derive, hull, is_float
 
 if TYPE_CHECKING:
@@ -24,6 +24,9 @@ FLOAT32_INTEGERS = 2**24
 def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     """Return `numpy.take(x, indices, axis)`."""
     axis = axis_of(axis, x.ndim)
+    shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
+    if x.constant is not None and unexpanded(indices) is not indices:
+        return gather(x, unexpanded(indices), axis).expand(shape)
 
     def fold(data: Any, at: Any) -> Any:
         if at.size and not 0 <= at.min() <= at.max() < data.shape[axis]:
@@ -34,7 +37,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         x._ctx,
         lambda net, data, at: net.network.add_gather(data, at, axis),
         [x, indices.cast(INT32)],
-        x.shape[:axis] + indices.shape + x.shape[axis + 1 :],
+        shape,
         x.dtype,
         fold=fold,
         symbolic=None if indices.constant is None else fold,

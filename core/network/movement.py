@@ -254,6 +254,12 @@ def expand(x: Tensor, *shape: Size | Sequence[Size]) -> Tensor:
     return result
 
 
+def unexpanded(x: Tensor) -> Tensor:
+    """Return the constant that `x` is a broadcast of, which has the same rank, or else `x`."""
+    source = _source(x, "expand")
+    return x if source is None or source.constant is None else source
+
+
 @bools_as_ints
 def pad(
     x: Tensor, widths: Sequence[Sequence[Size]], mode: str = "constant", value: Any = 0

@@ -107,6 +107,14 @@ def _leaves_half(tensor: Tensor) -> bool:
     )
 
 
+def _is_weights(tensor: Tensor) -> bool:
+    """Say whether a constant is an array of fractions, such as an embedding table."""
+    data = tensor.constant
+    if data is None or data.size <= 1:
+        return False
+    return any((part != np.trunc(part)).any() for part in (data.flat[:64], data))
+
+
 def _precision(ctx: Context, inputs: Sequence[Tensor], dtype: DType) -> tuple[DType, bool]:
     """Return the type to compute in, and whether the result should stay in float32."""
     floats = [tensor for tensor in inputs if is_float(tensor.dtype)]
@@ -117,7 +125,8 @@ def _precision(ctx: Context, inputs: Sequence[Tensor], dtype: DType) -> tuple[DT
     if ctx._compute == FLOAT32:
         return FLOAT32, False
     # Floats that come from integers are sizes or indices, which half precision would round.
-    exact = all(tensor._exact or tensor.constant is not None for tensor in floats)
+    computed = [tensor for tensor in floats if tensor.constant is None]
+    exact = all(t._exact for t in computed) if computed else not any(map(_is_weights, floats))
     if exact or (ctx._compute == FLOAT16 and any(map(_leaves_half, floats))):
         return FLOAT32, exact
     return ctx._compute, False

@@ -12,7 +12,7 @@ from . import dim
 from .dim import Dim
 from .elementwise import binary, checked_int, near
 from .indexing import FLOAT32_INTEGERS
-from .movement import with_rank
+from .movement import unexpanded, with_rank
 from .node import BOOL, FLOAT32, INT32, agree, axis_of, derive, is_float
 
 if TYPE_CHECKING:
@@ -122,6 +122,9 @@ def cumsum(x: Tensor, axis: int = -1) -> Tensor:
         return x
     if x.constant is not None:
         return ctx.constant(np.cumsum(x.constant, axis, x.dtype))
+    if (same := unexpanded(x)) is not x and same.shape[axis] == 1 and not is_float(x.dtype):
+        counts = (ctx.arange(x.shape[axis]) + 1).reshape(x.shape[axis], *[1] * (x.ndim - axis - 1))
+        return (same * counts.cast(x.dtype)).expand(x.shape)
     with ctx.fp32():
         if ctx.trt_version.matches(">=10.8"):
 
@@ -163,6 +166,25 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
         return matmul(x, y.unsqueeze(1), transpose_x).squeeze(-1)
     if x.ndim == 1:
         return matmul(x.unsqueeze(0), y, False, transpose_y).squeeze(-2)
+    product = _product(x, y, transpose_x, transpose_y)
+    if y.ndim == 2 and _tuned_as_one_matrix(x):
+        # TensorRT 8.6 crashes on a higher stack unless a bias follows, so lay the rows end to end.
+        rows = x.moveaxis(-1, -2) if transpose_x else x
+        rows = rows.reshape(dim.product(rows.shape[:-1]), rows.shape[-1])
+        flat = _product(rows, y, False, transpose_y).reshape(product.shape)
+        flat._before_bias = product
+        return flat
+    return product
+
+
+def _tuned_as_one_matrix(x: Tensor) -> bool:
+    """Say whether TensorRT 8 would tune for a stack of one matrix, which can be higher."""
+    batch = dim.product(x.shape[:-2])
+    _, opt, most = dim.samples(batch) or (0, 0, 0)
+    return not x._ctx.trt_version._wide and opt == 1 < most
+
+
+def _product(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
     x, y = with_rank(x, y.ndim), with_rank(y, x.ndim)
     rows, inner = x.shape[:-3:-1] if transpose_x else x.shape[-2:]
     depth, columns = y.shape[:-3:-1] if transpose_y else y.shape[-2:]

@@ -51,6 +51,7 @@ class Tensor:
     )
     _known_limits: Limits | None = None
     _exact: bool = False  # floats that come from integers
+    _before_bias: Tensor | None = None  # the same values, in the form that fuses with a bias
 
     __array_ufunc__ = None  # so that `array * tensor` reaches __rmul__
 
@@ -116,7 +117,8 @@ class Tensor:
         node = ctx._node(lambda _, raw: [raw], (self,), None)
         # The largest element of a tensor that turns out empty is negative.
         node.status = condition.where(0, 1).max().maximum(0) * len(ctx._checks)
-        return replace(self, constant=None, _node=node, _output=0, _sizes=None, _sampled=None)
+        unknown: dict[str, Any] = dict.fromkeys(("constant", "_sizes", "_sampled", "_before_bias"))
+        return replace(self, _node=node, _output=0, **unknown)
 
     def _known(self) -> Array:
         if self.constant is None:
