@@ -117,13 +117,16 @@ def _serialize(
             profile.set_shape(port.name, *port.shapes)
     config.add_optimization_profile(profile)
 
-    timed = cache if not backend.library.version.rtx else None  # TensorRT-RTX times nothing
-    if timed:
-        timings = config.create_timing_cache(timed.read_timings(backend.describe()))
+    timed = not backend.library.version.rtx  # TensorRT-RTX times nothing
+    if timed:  # even with no cache, so that a second attempt starts from the first one's timings
+        known = cache.read_timings(backend.describe()) if cache else b""
+        timings = config.create_timing_cache(known)
         if timings is None or not config.set_timing_cache(timings, False):
             config.set_timing_cache(timings := config.create_timing_cache(b""), False)
-    engine = builder.build_serialized_network(made.net.network, config)
-    if engine is None:
+    for _ in adapter.attempts(config, made.net.network):
+        if (engine := builder.build_serialized_network(made.net.network, config)) is not None:
+            break
+    else:
         failure = adapter.failure("TensorRT cannot build the engine")
         ops = [op for op in stage.ops if f"{op._label}:" in str(failure)] or stage.ops
         raise Error(
@@ -132,12 +135,12 @@ def _serialize(
             "disable_ops=[name] leaves an op to Paddle."
         )
     adapter.log.clear()
-    if timed:
+    if timed and cache:
 
         def merged(saved: bytes) -> bytes:  # another process may have added to it meanwhile
             if saved and (theirs := config.create_timing_cache(saved)) is not None:
                 timings.combine(theirs, False)
             return bytes(timings.serialize())
 
-        timed.update_timings(backend.describe(), merged)
+        cache.update_timings(backend.describe(), merged)
     return bytes(engine)

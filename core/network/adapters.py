@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -85,6 +85,10 @@ class Adapter:
     def set_precision(self, config: Any, half: bool, pinned: Sequence[Any]) -> None:
         """Let the builder use float16 if `half`, except in the `pinned` layers."""
 
+    def attempts(self, config: Any, network: Any) -> Iterator[None]:
+        """Set up each way to build `network` in turn, best first, and yield for it to be tried."""
+        yield
+
     def share_profile(self, config: Any) -> None:
         """Let several execution contexts use one optimization profile."""
 
@@ -150,6 +154,40 @@ class WeakAdapter(Adapter):
                     layer.set_output_type(index, single)
         if pinned:
             config.set_flag(self.trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+
+    def attempts(self, config: Any, network: Any) -> Iterator[None]:
+        flags, held = self.trt.BuilderFlag, []
+        if config.get_flag(flags.FP16):
+            # Left to choose, the builder would spend half of its time on float32 kernels.
+            held = self._convolution_chains(network)
+            for layer in held:
+                layer.precision = self.trt.DataType.HALF
+                layer.set_output_type(0, self.trt.DataType.HALF)
+            if held and not config.get_flag(flags.OBEY_PRECISION_CONSTRAINTS):
+                config.set_flag(flags.PREFER_PRECISION_CONSTRAINTS)
+        yield
+        # The compiler for fused layers fails on some sound graphs. This gives it smaller ones.
+        config.set_preview_feature(self.trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805, False)
+        for layer in held:
+            layer.reset_precision()
+            layer.reset_output_type(0)
+        yield
+
+    def _convolution_chains(self, network: Any) -> list[Any]:
+        """Return the unpinned convolutions, and the pointwise layers that follow them.
+
+        Pooling and resizing are left out, because their float16 kernels can be far slower.
+        """
+        kinds, found = self.trt.LayerType, {}
+        for layer in map(network.get_layer, range(network.num_layers)):
+            if layer.type in (kinds.ACTIVATION, kinds.ELEMENTWISE, kinds.SCALE):
+                chained = any(layer.get_input(i).name in found for i in range(layer.num_inputs))
+            else:
+                chained = layer.type in (kinds.CONVOLUTION, kinds.DECONVOLUTION)
+            output = layer.get_output(0) if chained and not layer.precision_is_set else None
+            if output is not None and output.dtype == self.trt.DataType.FLOAT:
+                found[output.name] = layer
+        return list(found.values())
 
     def share_profile(self, config: Any) -> None:
         config.set_preview_feature(self.trt.PreviewFeature.PROFILE_SHARING_0806, True)
