@@ -53,6 +53,16 @@ def spelled_layer_norm(x, axis=-1, square=lambda d: d.pow(2)):
     return centred / (square(centred).mean(axis, keepdim=True) + 1e-5).sqrt()
 
 
+def squeeze_and_excite(x, widening, bias, squeezing):
+    y = F.conv2d(x, widening, bias)
+    return y, F.conv2d(F.adaptive_avg_pool2d(y, 1), squeezing)
+
+
+def upsampled(x, first, bias, second, strides=(2, 3), **options):
+    y = F.relu(F.conv2d_transpose(x, first, bias, stride=strides[0], **options))
+    return F.conv2d_transpose(y, second, stride=strides[1])
+
+
 CHAINS = [
     chain(
         "steps_after_convolution",
@@ -203,6 +213,62 @@ CHAINS = [
         *(IMAGE, IMAGE, DENSE, weight(4, 4, 1, 3), weight(4, 4, 3, 1)),
         rewritten=[],
         remaining=["conv2d", "conv2d", "add"] * 3,
+    ),
+    chain(
+        "pointwise_convolution_joins_the_one_before",
+        lambda x, dense, point, b: F.conv2d(F.conv2d(x, dense, b, stride=2, padding=1), point, b),
+        *(IMAGE, DENSE, POINTWISE, weight(4)),
+        rewritten=[CONVOLUTION],
+        remaining=[],
+    ),
+    chain(
+        "other_convolution_chains_stay",
+        lambda x, wide, point, depthwise, narrowing, widening: [
+            F.conv2d(F.conv2d(x, point), point, padding=1),
+            F.conv2d(F.conv2d(x, point), point, stride=2),
+            F.conv2d(F.conv2d(x, depthwise, groups=4), point),
+            F.conv2d(F.conv2d(wide, narrowing), widening),
+        ],
+        *(IMAGE, Input((1, 40, 2, 2)), POINTWISE, weight(4, 1, 3, 3)),
+        *(weight(1, 40, 1, 1), weight(40, 1, 1, 1)),
+        rewritten=[],
+        remaining=["conv2d"] * 7 + ["depthwise_conv2d"],
+    ),
+    chain(
+        "average_before_widening",
+        squeeze_and_excite,
+        *(IMAGE, weight(6, 4, 1, 1), weight(6), weight(2, 6, 1, 1)),
+        rewritten=[CONVOLUTION, "pd_op.pool2d", CONVOLUTION],
+        remaining=[],
+    ),
+    chain(
+        "other_pooling_after_convolution_stays",
+        lambda x, point, dense: [
+            F.adaptive_max_pool2d(F.conv2d(x, point), 1),
+            F.adaptive_avg_pool2d(F.conv2d(x, point, padding=1), 1),
+            F.adaptive_avg_pool2d(F.conv2d(x, dense), 1),
+        ],
+        *(IMAGE, weight(6, 4, 1, 1), weight(6, 4, 3, 3)),
+        rewritten=[],
+        remaining=["conv2d"] * 3 + ["max_pool2d_with_index", "pool2d", "pool2d"],
+    ),
+    chain(
+        "upsampling_comes_last",
+        upsampled,
+        *(IMAGE, weight(4, 18, 2, 2), weight(18), weight(18, 2, 3, 3)),
+        rewritten=["pd_op.pixel_shuffle"],
+        remaining=[],
+    ),
+    chain(
+        "overlapping_or_padded_upsampling_stays",
+        lambda x, first, second: [
+            upsampled(x, first, None, second, (1, 2)),
+            upsampled(x, first, None, second, (2, 2), padding=1),
+            upsampled(x, first, None, second, (2, 2), output_padding=1),
+        ],
+        *(IMAGE, weight(4, 4, 2, 2), weight(4, 1, 2, 2)),
+        rewritten=[],
+        remaining=["conv2d_transpose", "relu", "conv2d_transpose"] * 3,
     ),
     chain(
         "hard_swish",

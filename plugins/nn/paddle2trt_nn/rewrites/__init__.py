@@ -1,5 +1,5 @@
 """Graph rewrites that leave fewer layers to build and run. They apply to float32 programs."""
 
-from . import decomposed, folding
+from . import decomposed, folding, pointwise
 
-__all__ = ["decomposed", "folding"]
+__all__ = ["decomposed", "folding", "pointwise"]

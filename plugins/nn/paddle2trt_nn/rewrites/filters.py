@@ -73,6 +73,29 @@ class Convolution:
             return [(0, 0)] * len(window)
         return None if algorithm == "SAME" else listed_pads(self.attrs["paddings"], len(window))
 
+    @property
+    def _tiles(self) -> bool:
+        """Whether its windows lie edge to edge with no padding, and each reads every channel."""
+        attrs = self.attrs
+        dense = attrs["groups"] == 1 and set(attrs["dilations"]) == {1}
+        unpadded = self._pads is not None and not np.any(self._pads)
+        return dense and unpadded and tuple(attrs["strides"]) == self.kernel.shape[2:]
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it is one matrix, applied to the channels of every pixel."""
+        return not self.transposed and self._tiles and set(self.kernel.shape[2:]) == {1}
+
+    @property
+    def block(self) -> int:
+        """The side of the square that each pixel of an NCHW image turns into on its own, or 0."""
+        window, size = self.kernel.shape[2:], self.output_size
+        if not self.transposed or self.attrs["data_format"] != "NCHW" or not self._tiles:
+            return 0
+        sized = size is not None and ((asked := constant_of(size)) is None or asked.size > 0)
+        plain = not sized and not any(self.attrs["output_padding"])
+        return window[0] if plain and window == (window[0],) * 2 else 0
+
     def _acts_on_channels(self, step: Affine) -> bool:
         return step.axes <= {channel_axis(self.attrs["data_format"], self.kernel.ndim)}
 
@@ -85,17 +108,16 @@ class Convolution:
             factors = factors.astype("float32").reshape(self.attrs["groups"], *shape)
             return (self._grouped * factors).reshape(self.kernel.shape)
 
-    def _with(self, kernel: Array, bias: Array, **changes: Any) -> Convolution | None:
-        return (
-            replace(self, kernel=kernel, bias=bias, **changes) if fits_half(kernel, bias) else None
-        )
+    def changed(self, kernel: Array, bias: Array) -> Convolution | None:
+        """Return this convolution with other weights, if float16 can hold them."""
+        return replace(self, kernel=kernel, bias=bias) if fits_half(kernel, bias) else None
 
     def followed_by(self, step: Affine) -> Convolution | None:
         """Return one convolution that does `step` after this one."""
         if not self._acts_on_channels(step):
             return None
         scale, shift = step.per_channel(len(self.bias))
-        return self._with(self._scaled(scale, outputs=True), self.bias * scale + shift)
+        return self.changed(self._scaled(scale, outputs=True), self.bias * scale + shift)
 
     def preceded_by(self, step: Affine) -> tuple[Affine, Convolution] | None:
         """Return what must remain of `step`, and the convolution that does the rest of it.
@@ -115,7 +137,7 @@ class Convolution:
             kept = step.shift / step.scale
         else:
             return None
-        folded = self._with(self._scaled(scale, outputs=False), bias)
+        folded = self.changed(self._scaled(scale, outputs=False), bias)
         if folded is None or peak(kept) > MAX_KEPT_SHIFT:
             return None
         return Affine(step.source, np.ones_like(step.scale), kept), folded
@@ -141,4 +163,4 @@ class Convolution:
         if misaligned.any() or margins.min() < 0 or window != wide.kernel.shape[2:]:
             return None
         kernel = wide.kernel + np.pad(narrow.kernel, [(0, 0), (0, 0), *margins.tolist()])
-        return wide._with(kernel, wide.bias + narrow.bias)
+        return wide.changed(kernel, wide.bias + narrow.bias)

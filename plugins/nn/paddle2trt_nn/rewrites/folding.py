@@ -71,14 +71,19 @@ def fold_forward(op: Op, graph: Rewriter) -> Value | None:
     return replace(parts[1], source=parts[0].emit(graph)).emit(graph) if parts else None
 
 
+def is_global_average(pool: Op) -> bool:
+    attrs, bins = pool.attrs, constant_of(pool.operands[1])
+    to_one = attrs["adaptive"] and bins is not None and (bins == 1).all()
+    whole = not attrs["adaptive"] if attrs["global_pooling"] else to_one
+    return bool(whole) and attrs["pooling_type"] == "avg"
+
+
 @family.rewriter("pd_op.pool2d")
 def pool_first(op: Op, graph: Rewriter) -> Value | None:
     """Move affine steps behind a global average, where they are small and may fold forward."""
     source, window = op.operands
-    attrs, bins, result = op.attrs, constant_of(window), op.results[0]
-    to_one = attrs["adaptive"] and bins is not None and (bins == 1).all()
-    whole = not attrs["adaptive"] if attrs["global_pooling"] else to_one
-    if not whole or attrs["pooling_type"] != "avg" or not isinstance(result, Value):
+    attrs, result = op.attrs, op.results[0]
+    if not is_global_average(op) or not isinstance(result, Value):
         return None
     step = chain_into(graph, source)
     channels = 3 if attrs["data_format"] == "NHWC" else 1

@@ -1,0 +1,83 @@
+"""Rewrites around 1x1 convolutions, which spend their time on moving data."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from core import Op, Rewriter, Value
+
+from ..registry import family
+from . import filters
+from .affine import is_only_read_here
+from .filters import Convolution
+from .folding import is_global_average
+
+ACTIVATIONS = ("pd_op.relu", "pd_op.relu6", "pd_op.hardswish", "pd_op.silu", "pd_op.swish")
+MOVE_COST = 200  # the products that tensor cores do while one element is read or written
+
+
+@family.rewriter(*filters.FORWARD)
+def merge_chain(op: Op, graph: Rewriter) -> Value | None:
+    """Fold a 1x1 convolution into the one before it, unless that adds more work than it saves."""
+    second = Convolution.of(graph, op)
+    first = Convolution.making(graph, second.source) if second and second.is_pointwise else None
+    if not first or not second or first.transposed or first.attrs["groups"] != 1:
+        return None
+    outputs, middle = second.kernel.shape[:2]
+    taps = first.kernel[0].size
+    if first.attrs["data_format"] != second.attrs["data_format"]:
+        return None
+    if taps * outputs > middle * (taps + outputs + 2 * MOVE_COST):
+        return None
+    mixing = second.kernel.reshape(outputs, middle)
+    merged = first.changed(np.tensordot(mixing, first.kernel, 1), mixing @ first.bias + second.bias)
+    return merged.emit(graph) if merged else None
+
+
+@family.rewriter("pd_op.pool2d")
+def average_fewer_channels(op: Op, graph: Rewriter) -> Value | None:
+    """Average the input of a 1x1 convolution that adds channels, and convolve only the average."""
+    source, window = op.operands
+    producer = graph.producer(source, *filters.FORWARD) if is_global_average(op) else None
+    widening = Convolution.of(graph, producer) if producer else None
+    if not widening or not widening.is_pointwise:
+        return None
+    outputs, inputs = widening.kernel.shape[:2]
+    if inputs >= outputs or widening.attrs["data_format"] != op.attrs["data_format"]:
+        return None
+    average = graph.emit(op.name, widening.source, window, **op.attrs)
+    return replace(widening, source=average).emit(graph)
+
+
+@family.rewriter(*filters.ALL)
+def upsample_last(op: Op, graph: Rewriter) -> Value | None:
+    """Do two upsampling convolutions, as in a text detector's head, at the input's resolution.
+
+    Each turns a pixel into a block of its own, so the block can be held as channels until the end.
+    """
+    second = Convolution.of(graph, op)
+    between = graph.producer(second.source, *ACTIVATIONS) if second and second.block else None
+    if not second or not between or not is_only_read_here(graph, between):
+        return None
+    first = Convolution.making(graph, between.operands[0])
+    if not first or not first.block:
+        return None
+    (middle, outputs), inner, outer = second.kernel.shape[:2], second.block, first.block
+    if outputs * inner**2 > middle:  # shuffling the result would cost more than is saved
+        return None
+
+    attrs = {name: first.attrs[name] for name in ("groups", "dilations", "data_format")}
+    attrs |= {"strides": [1, 1], "paddings": [0, 0], "padding_algorithm": "VALID"}
+    spread = first.kernel.reshape(len(first.kernel), -1, 1, 1).swapaxes(0, 1)
+    blocks = Convolution(first.source, spread, first.bias.repeat(outer**2), attrs, False)
+    active = graph.emit(between.name, blocks.emit(graph), **between.attrs)
+    # Row a and column b of the first block hold row c and column d of the second.
+    same = np.eye(outer)
+    nested = np.einsum("mocd,aA,bB->oacbdmAB", second.kernel, same, same)
+    nested = nested.reshape(-1, middle * outer**2, 1, 1)
+    pixels = Convolution(active, nested, second.bias.repeat((outer * inner) ** 2), attrs, False)
+    return graph.emit(
+        "pd_op.pixel_shuffle", pixels.emit(graph), upscale_factor=outer * inner, data_format="NCHW"
+    )
