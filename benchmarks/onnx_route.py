@@ -1,6 +1,7 @@
 """paddle2trt against the ONNX route in fp16, on one GPU, TensorRT, range and optimization level.
 
-Each run measures one model, and replaces its rows in results.json.
+It builds both engines of each model that is named, times one model after another, and replaces
+their rows in results.json.
 """
 
 from __future__ import annotations
@@ -8,15 +9,15 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+import os
 import statistics
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import peer
 from bare import Bare
+from cold_build import MODELS, SIDES, build_missing, engine_path, facts_path
 from common import device_ms, interleaved, model_folder, wall_ms
 
 import core
@@ -29,14 +30,6 @@ from core.graph import Array
 from core.runtime.cuda import get_gpu
 from core.runtime.model import STATUS, EngineStep
 
-# The optimization level, and the production shape. One engine serves that batch and batch 1.
-MODELS = {
-    "ResNet50": (2, (32, 3, 224, 224)),
-    "ERNIE_4L": (2, (8, 128)),
-    "PP-OCRv5_mobile_det": (0, (4, 3, 736, 960)),
-    "PP-OCRv5_mobile_rec": (0, (6, 3, 48, 320)),
-    "SegFormer_B0": (0, (2, 3, 512, 1024)),
-}
 TOLERANCE = 5e-2  # fp16 against Paddle's fp32, as relative error
 MOST_CHANGED_LABELS = 0.02  # where the output is an argmax
 
@@ -108,47 +101,49 @@ def measure(
     }
 
 
-def run(name: str) -> list[dict[str, Any]]:
-    (level, large), folder = MODELS[name], model_folder(name)
-    small = (1, *large[1:])
-    one = make_feeds(name, small)
-    shapes = dict.fromkeys(one, (small, large, large))
-    graph, _ = load(folder)
-    (expected,) = evaluate(graph.block, {graph.inputs[key]: data for key, data in one.items()})
-    backend = choose_backend(None, "cuda", 0)[1]
-    with tempfile.TemporaryDirectory() as scratch, backend.builder() as (adapter, builder):
-        try:
-            peer.export(folder, path := Path(scratch, "model.onnx"))
-            start = time.perf_counter()
-            blob = peer.build(adapter, builder, path, shapes, level)
-        except peer.CannotConvertError as error:
-            return [{"model": name, "level": level, "peer_error": str(error)}]
-    middle = time.perf_counter()
-    ours = core.compile(
-        folder, shapes=shapes, precision="fp16", optimization_level=level, cache=False
-    )
-    builds = {"build_s": time.perf_counter() - middle, "peer_build_s": middle - start}
-    rows = []
+def rows_for(name: str, engines: Path) -> list[dict[str, Any]]:
+    level, large = MODELS[name]
+    small, row = (1, *large[1:]), {"model": name, "level": level}
+    for side in SIDES:
+        row |= json.loads(facts_path(engines, name, side).read_text())
+    if "peer_error" in row:
+        return [row]
+    graph, _ = load(model_folder(name))
+    one = {graph.inputs[key]: data for key, data in make_feeds(name, small).items()}
+    (expected,) = evaluate(graph.block, one)
+    ours = core.load(engine_path(engines, name, "ours"))
+    blob = engine_path(engines, name, "peer").read_bytes()
     with get_gpu(0):
-        for shape in (small, large):
-            row = {"model": name, "shape": list(shape), "level": level} | builds
-            rows.append(row | measure(ours, blob, make_feeds(name, shape), expected))
-    return rows
+        return [
+            row | {"shape": list(shape)} | measure(ours, blob, make_feeds(name, shape), expected)
+            for shape in (small, large)
+        ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("models", nargs="+", choices=MODELS)
     parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results.json"))
+    parser.add_argument("--engines", type=Path, help="a folder to keep engines in, and reuse them")
+    parser.add_argument("--build-only", action="store_true")
     arguments = parser.parse_args()
     library = choose_backend(None, "cuda", 0)[1].library
-    hardware = {"gpu": get_gpu(0).name, "tensorrt": library.release}
+    hardware = {"gpu": get_gpu(0).name, "cpu_cores": os.cpu_count(), "tensorrt": library.release}
     path = arguments.results
     saved = json.loads(path.read_text()) if path.exists() else {"hardware": hardware, "rows": []}
     if saved["hardware"] != hardware:
         raise SystemExit(f"{path} is from {saved['hardware']}. Give another --results file.")
-    rows = [row for row in saved["rows"] if row["model"] != arguments.model] + run(arguments.model)
-    rows.sort(key=lambda row: list(MODELS).index(row["model"]))
+    rows = saved["rows"]
+    with tempfile.TemporaryDirectory() as scratch:
+        (engines := arguments.engines or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        build_missing(engines, arguments.models)
+        for name in () if arguments.build_only else arguments.models:
+            rows = [row for row in rows if row["model"] != name] + rows_for(name, engines)
+            write(path, hardware, rows)
+
+
+def write(path: Path, hardware: dict[str, Any], rows: list[dict[str, Any]]) -> None:
+    rows = sorted(rows, key=lambda row: list(MODELS).index(row["model"]))
     timed = [row for row in rows if "peer_error" not in row]
     keys = ("engine_speedup", "call_speedup") if timed else ()
     means = {key: statistics.geometric_mean(row[key] for row in timed) for key in keys}
