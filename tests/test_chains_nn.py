@@ -121,7 +121,7 @@ CHAINS = [
         remaining=["multiply", "conv2d", "relu"],
     ),
     chain(
-        "weights_stay_within_fp16",
+        "weights_beyond_fp16_run_in_fp32",
         lambda small, large, heavy, light: [
             F.conv2d(small, heavy) * number(400),
             F.conv2d(large, light) * number(1e-4),
@@ -130,8 +130,8 @@ CHAINS = [
         Input((1, 4, 3, 3), low=-3e4, high=3e4),
         weight(4, 4, 1, 1, low=-900, high=900),
         weight(4, 4, 1, 1, low=-0.01, high=0.01),
-        rewritten=[],
-        remaining=["conv2d", "multiply"] * 2,
+        rewritten=[CONVOLUTION] * 2,
+        remaining=[],
     ),
     chain(
         "steps_before_unpadded_convolution",

@@ -11,6 +11,7 @@ import numpy as np
 from core import Context, Dim, Net, Size, Tensor, Unsupported
 
 from .activation import relu, sigmoid, silu
+from .half import fits_half
 from .layout import Pads, along, channel_axis, is_fixed, require_float, resolve_pads, set_pads
 from .registry import family
 
@@ -53,7 +54,9 @@ def _slide(
         set_pads(layer, net.trt, pads)
         return layer
 
-    y = ctx.layer(build, x, *([kernel] if kernel.constant is None else []), shape=shape)
+    weights = kernel.constant if x.dtype == np.float32 else None
+    with ctx.fp32(weights is not None and not fits_half(weights, offsets)):
+        y = ctx.layer(build, x, *([kernel] if kernel.constant is None else []), shape=shape)
     return y if bias is None or offsets is not None else y + along(bias, 1, y.ndim)
 
 

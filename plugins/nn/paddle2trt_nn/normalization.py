@@ -10,11 +10,11 @@ import numpy as np
 from core import Context, Net, Tensor, Unsupported
 
 from .activation import drop_out
+from .half import FLOAT16_MAX
 from .layout import along, channel_axis, is_fixed, require_float
 from .registry import family
 
 BATCH_NORMS = ("pd_op.batch_norm", "pd_op.batch_norm_", "pd_op.sync_batch_norm_")
-FLOAT16_MAX = 65504
 
 
 @family.converter("nn.affine")

@@ -45,6 +45,15 @@ def transposed_same(x, w):
 CASES = [
     Case(
         "pd_op.conv2d",
+        lambda small, large, heavy, light: [conv(small, heavy), conv(large, light)],
+        Input((1, 4, 3, 3), low=-0.01, high=0.01),
+        Input((1, 4, 3, 3), low=-3e4, high=3e4),
+        Input((4, 4, 1, 1), data=lambda rng, shape: rng.uniform(-4e5, 4e5, shape), constant=True),
+        Input((4, 4, 1, 1), data=lambda rng, shape: rng.uniform(-1e-7, 1e-7, shape), constant=True),
+        name="weights_beyond_fp16",
+    ),
+    Case(
+        "pd_op.conv2d",
         lambda x, w, grouped: [
             conv(x, w),
             conv(x, w, (2, 3), (1, 2)),

@@ -12,25 +12,15 @@ from numpy.typing import NDArray
 from core import Op, Rewriter, Value
 
 from ..layout import channel_axis
-from ..normalization import BATCH_NORMS, FLOAT16_MAX, uses_stored_statistics
+from ..normalization import BATCH_NORMS, uses_stored_statistics
 
 Array: TypeAlias = NDArray[Any]
 ARITHMETIC = ("pd_op.add", "pd_op.subtract", "pd_op.multiply", "pd_op.divide")
 STEPS = (*ARITHMETIC, "pd_op.scale", *BATCH_NORMS, "nn.affine")
-FLOAT16_SMALL = 2.0**-14  # below this, float16 loses digits
 
 
 def constant_of(operand: Any) -> Array | None:
     return operand.constant if isinstance(operand, Value) else None
-
-
-def peak(data: Array) -> float:
-    return float(np.abs(data).max(initial=0))
-
-
-def fits_half(factors: Array, offsets: Array) -> bool:
-    """Say whether float16 can hold new weights and biases. It cannot if one is not a number."""
-    return FLOAT16_SMALL <= peak(factors) <= FLOAT16_MAX and peak(offsets) <= FLOAT16_MAX
 
 
 def is_only_read_here(graph: Rewriter, op: Op) -> bool:

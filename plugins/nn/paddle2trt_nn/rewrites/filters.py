@@ -12,8 +12,9 @@ import numpy as np
 from core import Op, Rewriter, Value
 
 from ..convolution import CONVOLUTIONS, TRANSPOSED_2D
+from ..half import fits_half, peak
 from ..layout import channel_axis, listed_pads
-from .affine import Affine, Array, constant_of, fits_half, is_only_read_here, peak
+from .affine import Affine, Array, constant_of, is_only_read_here
 
 FORWARD = (*CONVOLUTIONS, "nn.convolution")
 ALL = (*FORWARD, *TRANSPOSED_2D, "pd_op.conv3d_transpose", "nn.transposed_convolution")
@@ -112,12 +113,21 @@ class Convolution:
         """Return this convolution with other weights, if float16 can hold them."""
         return replace(self, kernel=kernel, bias=bias) if fits_half(kernel, bias) else None
 
+    def _absorbing(self, kernel: Array, bias: Array) -> Convolution | None:
+        """Return this convolution with a scale in its weights, if float32 can hold them.
+
+        Beyond float16 it then runs in float32. Left a scale, TensorRT 8.6 would fold it and clip.
+        """
+        single = np.finfo("float32")
+        usable = single.tiny / single.eps <= peak(kernel) <= single.max and peak(bias) <= single.max
+        return replace(self, kernel=kernel, bias=bias) if usable else None
+
     def followed_by(self, step: Affine) -> Convolution | None:
         """Return one convolution that does `step` after this one."""
         if not self._acts_on_channels(step):
             return None
         scale, shift = step.per_channel(len(self.bias))
-        return self.changed(self._scaled(scale, outputs=True), self.bias * scale + shift)
+        return self._absorbing(self._scaled(scale, outputs=True), self.bias * scale + shift)
 
     def preceded_by(self, step: Affine) -> tuple[Affine, Convolution] | None:
         """Return what must remain of `step`, and the convolution that does the rest of it.
@@ -137,7 +147,7 @@ class Convolution:
             kept = step.shift / step.scale
         else:
             return None
-        folded = self.changed(self._scaled(scale, outputs=False), bias)
+        folded = self._absorbing(self._scaled(scale, outputs=False), bias)
         if folded is None or peak(kept) > MAX_KEPT_SHIFT:
             return None
         return Affine(step.source, np.ones_like(step.scale), kept), folded

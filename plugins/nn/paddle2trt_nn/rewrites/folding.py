@@ -8,6 +8,7 @@ import numpy as np
 
 from core import Op, Rewriter, Value
 
+from ..half import fits_half
 from ..registry import family
 from . import filters
 from .affine import (
@@ -16,7 +17,6 @@ from .affine import (
     chain_into,
     constant_of,
     extended,
-    fits_half,
     is_only_read_here,
     like,
     step_of,

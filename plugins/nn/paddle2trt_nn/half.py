@@ -1,0 +1,20 @@
+"""Which weights float16 can hold."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+FLOAT16_MAX = 65504
+FLOAT16_SMALL = 2.0**-14  # below this, float16 loses digits
+
+
+def peak(data: NDArray[Any]) -> float:
+    return float(max(data.max(initial=0), -data.min(initial=0)))
+
+
+def fits_half(factors: NDArray[Any], offsets: NDArray[Any] | None) -> bool:
+    """Say whether float16 can hold weights and biases. It cannot if one is not a number."""
+    biases_fit = offsets is None or peak(offsets) <= FLOAT16_MAX
+    return biases_fit and FLOAT16_SMALL <= peak(factors) <= FLOAT16_MAX
