@@ -34,8 +34,13 @@ def scale_selected(x):
     return selected * 2 + 1, selected.sum()
 
 
-def projections(x, w, b):
-    normal = F.layer_norm(x, x.shape[-1:])
+def waves(rows, columns):
+    """Weights that fold to a constant, and so are not spelled out in the program."""
+    return (paddle.arange(rows * columns, dtype="float32") ** 1.5).sin().reshape([rows, -1]) * 0.1
+
+
+def projections(x, b):
+    normal, w = F.layer_norm(x, x.shape[-1:]), waves(768, 384)
     return normal @ w, normal @ w + b, paddle.matmul(x[:, :96], w[:96], transpose_x=True)
 
 
@@ -53,11 +58,18 @@ def weight(*shape):
 
 
 CASES = [
-    Case("pd_op.matmul", projections, tuned_for_one(196, 768), weight(768, 384), weight(384)),
+    Case("pd_op.matmul", projections, tuned_for_one(196, 768), weight(384), name="rows"),
     Case(
         "pd_op.matmul",
-        lambda x, y, w: [F.softmax(x) @ y, w @ F.layer_norm(y, [384])],
-        *(tuned_for_one(196, 768), tuned_for_one(768, 384), weight(196, 768)),
+        lambda x, y: F.softmax(x) @ y,
+        *(tuned_for_one(196, 768), tuned_for_one(768, 384)),
+        name="two-stacks",
+    ),
+    Case(
+        "pd_op.matmul",
+        lambda y: waves(196, 768) @ F.layer_norm(y, [384]),
+        tuned_for_one(768, 384),
+        name="stack-on-the-right",
     ),
     Case(
         ["pd_op.cumsum", "pd_op.embedding"],

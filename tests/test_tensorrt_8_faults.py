@@ -5,6 +5,7 @@ import paddle
 import pytest
 
 import core
+from core.building import engine
 
 LARGE = np.int32([2**30 + 4, 2**30 + 1])
 
@@ -72,3 +73,23 @@ def test_networks_that_only_8_rejects(run, build, expected, message):
     assert run(build, "10.x", x).tolist() == expected
     with pytest.raises(core.Error, match=message):
         run(build, "8.x", x)
+
+
+@pytest.mark.parametrize(
+    ("version", "heads", "opt", "raised"),
+    [("8.x", 1, 1, {(1, 1, 3)}), ("8.x", 1, 2, set()), ("8.x", 2, 1, set()), ("10.x", 1, 1, set())],
+)
+def test_a_stack_of_one_matrix_is_tuned_as_two(
+    version, heads, opt, raised, rtx, program, monkeypatch
+):
+    networks = []
+
+    def make_network(*arguments, make=engine.make_network):
+        networks.append(make(*arguments))
+        return networks[-1]
+
+    monkeypatch.setattr(engine, "make_network", make_network)
+    model = program(lambda x: x @ x, x=[-1, heads, 4, 4])
+    shapes = {"x": [(batch, heads, 4, 4) for batch in (1, opt, 3)]}
+    core.compile(model, version, shapes=shapes, device="reference")
+    assert networks[0].net._tuned_at_two == raised

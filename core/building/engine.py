@@ -114,7 +114,9 @@ def _serialize(
             points = ([min(max(v, -limit), limit - 1) for v in point] for point in port.values)
             profile.set_shape_input(port.name, *points)
         elif port.shapes[0] != port.shapes[2] or -1 in tuple(raw.shape):
-            profile.set_shape(port.name, *port.shapes)
+            ranges = zip(*port.shapes, strict=True)
+            opt = [2 if axis in made.net._tuned_at_two else axis[1] for axis in ranges]
+            profile.set_shape(port.name, port.shapes[0], opt, port.shapes[2])
     config.add_optimization_profile(profile)
 
     timed = not backend.library.version.rtx  # TensorRT-RTX times nothing

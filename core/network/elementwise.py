@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import Unsupported
-from . import dim
+from . import dim, integers
 from .dim import INT32_MAX, INT32_MIN, Dim, Size
 from .movement import unexpanded, with_rank
 from .node import (
@@ -22,7 +22,6 @@ from .node import (
     INT64,
     NARROW_INTS,
     DType,
-    Limits,
     agree,
     derive,
     hull,
@@ -32,7 +31,6 @@ from .node import (
 if TYPE_CHECKING:
     from .tensor import Tensor
 
-OVERFLOW = "an int64 result does not fit in int32, and TensorRT 8 has no int64; use TensorRT 10"
 # TensorRT's operation: the same in NumPy, and on sizes.
 BINARY: dict[str, tuple[Callable[..., Any], Callable[[Any, Any], Size] | None]] = {
     "SUM": (np.add, operator.add),
@@ -91,72 +89,6 @@ def _aligned(tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Size]]:
     return ranked, shape
 
 
-def _limits(name: str, x: Tensor, y: Tensor) -> Limits | None:
-    a, b = x._limits, y._limits
-    if a is None or b is None:
-        return None
-    if name == "FLOOR_DIV" and b[0] <= 0:
-        return -max(map(abs, a)), max(map(abs, a))
-    compute = BINARY[name][1]
-    corners = [int(compute(i, j)) for i in a for j in b] if compute else []
-    return (min(corners), max(corners)) if corners else None
-
-
-def checked_int(result: Tensor, fits: Callable[[], Tensor]) -> Tensor:
-    """Give an integer result the range of its dtype, where TensorRT holds it as int32.
-
-    Narrow types wrap, as in Paddle. An int64 makes the run fail wherever `fits` gives false.
-    """
-    limits = result._known_limits
-    if result._node is None or result._items is not None or is_float(result.dtype):
-        return result
-    emulated = result.dtype == INT64 and not result._ctx.trt_version._wide
-    info = np.iinfo(INT32 if emulated else result.dtype)
-    if limits is not None and info.min <= limits[0] and limits[1] <= info.max:
-        return result
-    result._known_limits = None
-    if result.dtype in NARROW_INTS:
-        wrapped = (result._as(INT32) - info.min) % (info.max - info.min + 1) + info.min
-        return wrapped._as(result.dtype)
-    if not emulated or result._sampled is not None:
-        return result
-    with result._ctx.fp32():
-        return result.checked(fits(), OVERFLOW)
-
-
-def near(result: Tensor, estimate: Tensor) -> Tensor:
-    """Say where an integer has not wrapped, which would put it far from its float estimate."""
-    return abs(result.cast(FLOAT32) - estimate) < 2.0**30
-
-
-def _fits(name: str, x: Tensor, y: Tensor, result: Tensor) -> Tensor:
-    if name == "PROD":
-        return near(result, x.cast(FLOAT32) * y.cast(FLOAT32))
-    if name == "SUM" and x.constant is not None:
-        x, y = y, x
-    x, up, down = x._as(INT32), y._as(INT32).maximum(0), y._as(INT32).minimum(0)
-    lo, hi = (
-        (INT32_MIN - down, INT32_MAX - up) if name == "SUM" else (up + INT32_MIN, down + INT32_MAX)
-    )
-    return (x >= lo) & (x <= hi)
-
-
-def _settled(name: str, x: Tensor, y: Tensor, shape: tuple[Size, ...]) -> Tensor | None:
-    """Return the result of comparing integers, if their limits decide it."""
-    a, b = x._limits, y._limits
-    if a is None or b is None or (x.is_shape and y.is_shape):
-        return None
-    if name in ("MIN", "MAX", "AND", "OR") and (a[1] <= b[0] or b[1] <= a[0]):
-        winner = x if (a[1] <= b[0]) == (name in ("MIN", "AND")) else y
-        return winner.expand(shape)
-    apart = a[1] < b[0] or b[1] < a[0]
-    if name == "LESS" and (a[1] < b[0] or b[1] <= a[0]):
-        return x._ctx.full(shape, a[1] < b[0], BOOL)
-    if name == "EQUAL" and (apart or x is y):
-        return x._ctx.full(shape, not apart, BOOL)
-    return None
-
-
 def _infinite(x: Tensor) -> float | None:
     """For a lone infinity or NaN, return what gives it when divided by zero.
 
@@ -167,22 +99,6 @@ def _infinite(x: Tensor) -> float | None:
     if x.constant is None or x.size != 1 or math.isfinite(value := x.constant.item()):
         return None
     return 0.0 if math.isnan(value) else math.copysign(1, value)
-
-
-def _floor_divide(x: Tensor, y: Tensor, shape: Sequence[Size]) -> Tensor:
-    """Round the truncated quotient down, since TensorRT 8.6's FLOOR_DIV may go through floats."""
-    a, b, limits = x._as(INT32), y._as(INT32), _limits("FLOOR_DIV", x, y)
-
-    def build(net: Any, first: Any, second: Any) -> Any:
-        return net.network.add_elementwise(first, second, net.trt.ElementWiseOperation.DIV)
-
-    quotient = derive(x._ctx, build, [a, b], shape, INT32)
-    if any(t._limits is None or t._limits[0] < 0 for t in (a, b)):
-        rest, sign = (t.minimum(1).maximum(-1) for t in (a - quotient * b, b))
-        quotient += (rest * sign).minimum(0)
-    result = quotient._as(x.dtype)
-    result._known_limits = limits
-    return result
 
 
 def _is_bias(y: Tensor, x: Tensor) -> bool:
@@ -212,11 +128,11 @@ def binary(name: str, first: Any, second: Any, home: Tensor, settle: bool = True
     for kept, other in ((x, y), (y, x))[: 2 if name in ("SUM", "PROD") else 1]:
         if other.constant is not None and other.size == 1 and other.constant.item() == neutral:
             return kept
-    if settle and (settled := _settled(name, x, y, tuple(shape))) is not None:
+    if settle and (settled := integers.settled_by_limits(name, x, y, tuple(shape))) is not None:
         return settled
     if not (x._ctx.trt_version._wide or (x.is_shape and y.is_shape)):
         if name == "FLOOR_DIV" and not is_float(x.dtype):
-            return _floor_divide(x, y, shape)
+            return integers.floor_divide(x, y, shape)
         signs = _infinite(x), _infinite(y)
         for sign, other in zip(signs, (y, x), strict=True):
             if (name, sign) in (("MIN", 1), ("MAX", -1)):
@@ -237,11 +153,11 @@ def binary(name: str, first: Any, second: Any, home: Tensor, settle: bool = True
         fold=fold,
         symbolic=np.frompyfunc(on_sizes, 2, 1) if on_sizes and x.dtype not in NARROW_INTS else None,
         on_host=name != "POW",
-        limits=None if test else _limits(name, x, y),
+        limits=None if test else integers.limits_of(name, x, y),
     )
     if name not in GROWING:
         return result
-    return checked_int(result, lambda: _fits(name, x, y, result))
+    return integers.checked_int(result, lambda: integers.fits(name, x, y, result))
 
 
 def operation(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
@@ -363,7 +279,7 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     if x._items is not None and to in (INT32, INT64):
         return ctx._symbolic(x._items, to)
     if to in NARROW_INTS:
-        return checked_int(x.cast(INT32)._as(to), lambda: x)
+        return integers.checked_int(x.cast(INT32)._as(to), lambda: x)
     if x.dtype in NARROW_INTS:
         return x._as(INT32).cast(to)
     if {to, x.dtype} == {INT32, INT64} and not ctx.trt_version._wide:
@@ -378,7 +294,7 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     if not integral and to == INT64 and not ctx.trt_version._wide and x._sampled is None:
         with ctx.fp32():
             wide = x.cast(FLOAT32)
-            x = x.checked(~((wide < -(2.0**31)) | (wide >= 2.0**31)), OVERFLOW)
+            x = x.checked(~((wide < -(2.0**31)) | (wide >= 2.0**31)), integers.OVERFLOW)
     with ctx.fp32(to == FLOAT16 or not is_float(to)):
         return derive(
             ctx, build, [x], x.shape, to, fold=lambda a: a, limits=limits, kind=("cast", x.dtype)

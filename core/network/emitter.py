@@ -54,6 +54,7 @@ class Net:
         self._label, self._compute = "network", FLOAT32
         self._pinned: list[Any] = []
         self._half = False
+        self._tuned_at_two: set[dim.Samples] = set()  # ranges whose opt of 1 is not safe
         ctx._net = self
 
     def weights(self, data: Array) -> Any:

@@ -9,13 +9,15 @@ import numpy as np
 
 from ..errors import Unsupported
 from . import dim
-from .dim import Dim
-from .elementwise import binary, checked_int, near
+from .dim import Dim, Size
+from .elementwise import binary
 from .indexing import FLOAT32_INTEGERS
+from .integers import checked_int, near
 from .movement import unexpanded, with_rank
 from .node import BOOL, FLOAT32, INT32, agree, axis_of, derive, is_float
 
 if TYPE_CHECKING:
+    from .context import Context
     from .tensor import Tensor
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -166,25 +168,30 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
         return matmul(x, y.unsqueeze(1), transpose_x).squeeze(-1)
     if x.ndim == 1:
         return matmul(x.unsqueeze(0), y, False, transpose_y).squeeze(-2)
-    product = _product(x, y, transpose_x, transpose_y)
-    if y.ndim == 2 and _tuned_as_one_matrix(x):
-        # TensorRT 8.6 crashes on a higher stack unless a bias follows, so lay the rows end to end.
-        rows = x.moveaxis(-1, -2) if transpose_x else x
-        rows = rows.reshape(dim.product(rows.shape[:-1]), rows.shape[-1])
-        flat = _product(rows, y, False, transpose_y).reshape(product.shape)
-        flat._before_bias = product
-        return flat
-    return product
+    if y.ndim > 2 or not _lone_stack(x._ctx, x.shape[:-2]):
+        return _product(x, y, transpose_x, transpose_y)
+    # One matrix of all the rows needs no stack, and TensorRT makes that itself before a bias.
+    rows = x.moveaxis(-1, -2) if transpose_x else x
+    flat = rows.reshape(dim.product(rows.shape[:-1]), rows.shape[-1])
+    result = _product(flat, y, False, transpose_y)
+    result = result.reshape(*rows.shape[:-1], result.shape[-1])
+    result._before_bias = _product(x, y, transpose_x, transpose_y, stacked=False)
+    return result
 
 
-def _tuned_as_one_matrix(x: Tensor) -> bool:
-    """Say whether TensorRT 8 would tune for a stack of one matrix, which can be higher."""
-    batch = dim.product(x.shape[:-2])
-    _, opt, most = dim.samples(batch) or (0, 0, 0)
-    return not x._ctx.trt_version._wide and opt == 1 < most
+def _lone_stack(ctx: Context, sizes: Sequence[Size]) -> set[dim.Samples]:
+    """Return the ranges of a stack's axes, if it holds one matrix at opt and more at max.
+
+    TensorRT 8.6 tunes that as a plain product, and crashes when it is run on a higher stack.
+    """
+    _, opt, most = dim.samples(dim.product(sizes)) or (0, 0, 0)
+    lone = opt == 1 < most and not ctx.trt_version._wide
+    return {dim.samples(size) for size in sizes if lone and isinstance(size, Dim)}
 
 
-def _product(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
+def _product(
+    x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool, stacked: bool = True
+) -> Tensor:
     x, y = with_rank(x, y.ndim), with_rank(y, x.ndim)
     rows, inner = x.shape[:-3:-1] if transpose_x else x.shape[-2:]
     depth, columns = y.shape[:-3:-1] if transpose_y else y.shape[-2:]
@@ -194,6 +201,7 @@ def _product(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tens
         return x._ctx.full(shape, 0, x.dtype)
 
     def build(net: Any, a: Any, b: Any) -> Any:
+        net._tuned_at_two |= _lone_stack(x._ctx, shape[:-2] if stacked else ())
         modes = (net.trt.MatrixOperation.NONE, net.trt.MatrixOperation.TRANSPOSE)
         return net.network.add_matrix_multiply(a, modes[transpose_x], b, modes[transpose_y])
 
