@@ -10,9 +10,11 @@ PACKAGES := pyproject.toml core/pyproject.toml $(wildcard plugins/*/pyproject.to
 demo: setup
 	$(BIN)/python examples/demo.py
 
-# Two workers with one thread each keep the suite to minutes on a small machine.
+# Two workers with one thread each keep the suite to minutes on a small machine. Many tests start
+# Python, which needs its bytecode cache to import Paddle quickly.
 test: setup
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+		$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
