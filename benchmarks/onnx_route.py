@@ -79,9 +79,9 @@ def measure(
         name: check(name, next(d for n, d in side.outputs.items() if n != STATUS), expected)
         for name, side in sides.items()
     }
-    for _ in range(3):
-        check("our call", ours.run(feeds)[0], expected)
-        check("the peer under our runtime", adopted.run(feeds)[0], expected)
+    for side, compiled in (("our call", ours), ("the peer under our runtime", adopted)):
+        *_, replayed = (compiled.run(feeds) for _ in range(3))  # the third replays a CUDA graph
+        check(side, replayed[0], expected)
     engine_ms = interleaved({n: device_ms(s.launch, s.stream, 20) for n, s in sides.items()}, 9)
     calls = {
         "ours": lambda: ours.run(feeds),

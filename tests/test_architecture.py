@@ -2,7 +2,9 @@
 
 import ast
 import importlib
+import json
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -73,3 +75,11 @@ def test_every_public_name_is_documented():
     assert [
         name for name in sorted({*core.__all__, *members}) if not re.search(rf"\b{name}\b", page)
     ] == []
+
+
+def test_the_published_speeds_are_the_measured_ones():
+    publish = runpy.run_path(str(ROOT / "benchmarks/publish.py"))
+    results = json.loads(publish["RESULTS"].read_text())
+    assert publish["table"](results) in publish["PAGE"].read_text()
+    readme = (ROOT / "README.md").read_text()
+    assert all(f"{mean:.2f} times" in readme for mean in results["geometric_mean"].values())
