@@ -44,7 +44,8 @@ def compile(
     Args:
         program: A PIR `Program`, a `paddle.nn.Layer`, or the path of a saved model.
         trt_version: The TensorRT to require, such as "8.x" or "rtx". None takes the installed one.
-        shapes: `{input: (min, opt, max)}`, or one shape, for each dynamic input.
+        shapes: `{input: (min, opt, max)}`, or one shape, for each dynamic input. An opt that is a
+            list of shapes tunes the engines for each, and a call uses the nearest.
         values: `{input: (min, opt, max)}` for integer inputs whose values decide a shape.
         precision: "fp32", "fp16" or "bf16". Inputs and outputs keep Paddle's dtypes.
         device: "cuda"; "reference", which evaluates the network in NumPy; or "offline", which

@@ -16,7 +16,7 @@ from .errors import Error
 from .graph import Array, Graph
 from .options import Options
 from .planning import Planner
-from .ranges import input_ports
+from .ranges import input_profiles
 from .registry.selection import Registry
 from .registry.versions import TensorRTVersion, reference_library, require_library, resolve_target
 from .runtime.compiled import Compiled
@@ -51,7 +51,8 @@ class Compilation:
         registry: Registry | None = None,
     ) -> None:
         self.graph, self.config, self.target, self.options = graph, config, target, options
-        self.ports = input_ports(graph, options.shapes, options.values, config, ranged)
+        self.profiles = input_profiles(graph, options.shapes, options.values, config, ranged)
+        self.ports = self.profiles[0]
         self.registry = registry or Registry(options.plugins, options.block, options.require)
         given = options.calibration
         several = [] if given is None else [given] if isinstance(given, Mapping) else list(given)
@@ -67,7 +68,7 @@ class Compilation:
     @cached_property
     def planner(self) -> Planner:
         return Planner(
-            self.graph, self.ports, self.target, self.options, self.registry, self.samples
+            self.graph, self.profiles, self.target, self.options, self.registry, self.samples
         )
 
     def compile(
@@ -83,7 +84,7 @@ class Compilation:
         plain = replace(self.options, shapes=None, values=None, calibration=None, plugins=())
         settings = (
             plain,
-            self.ports,
+            self.profiles,
             self.target,
             backend.describe(),
             backend.reference,

@@ -36,6 +36,7 @@ class Plan:
     names: dict[Value, str]  # of the values that enter or leave a stage
     replaced: Mapping[Value, Value]  # source values that a rewrite stands in for
     placer: Placer
+    tunings: list[Placer]  # the same graph, traced at each further opt
     report: Report
 
 
@@ -45,7 +46,7 @@ class Planner:
     def __init__(
         self,
         graph: Graph,
-        ports: list[Port],
+        profiles: list[list[Port]],
         target: TensorRTVersion,
         options: Options,
         registry: Registry,
@@ -53,7 +54,8 @@ class Planner:
     ) -> None:
         if options.precision == "bf16" and not target._wide:
             raise Error(f'{target._title} has no bf16. Use precision="fp16", or TensorRT 10.')
-        self.ports, self.target, self.options, self.registry = ports, target, options, registry
+        self.ports, *self.further_ports = profiles
+        self.target, self.options, self.registry = target, options, registry
         self.all_ops = list(walk(graph.block))
         self.source = replace(graph, block=prune(graph.block))
         self.folded = fold(self.source.block, options._unfolded)
@@ -74,7 +76,7 @@ class Planner:
         while True:
             sweep = Sweep(self.registry.plugins, self.target, self._may_rewrite, self.pins)
             graph = replace(self.source, block=sweep.run(self.folded))
-            placer = self._place(graph)
+            placer = self._place(graph, self.ports)
             refused = [op for op, decision in placer.decisions.items() if decision.plugin is None]
             inside = (o for op in refused for block in op.blocks for o in walk(block))
             if undo := {op._id for op in (*refused, *inside) if op._paddle_attrs is None}:
@@ -99,25 +101,25 @@ class Planner:
                     "\n".join(["fallback is off, but these ops need Paddle:", *lines])
                     + "\nAllow the fallback, or install a plugin for them."
                 )
-            return Plan(
-                self.source, graph, self.ports, stages, names, sweep.replaced, placer, report
-            )
+            tunings = [self._place(graph, ports) for ports in self.further_ports]
+            traced = (sweep.replaced, placer, tunings)
+            return Plan(self.source, graph, self.ports, stages, names, *traced, report)
 
-    def _place(self, graph: Graph) -> Placer:
+    def _place(self, graph: Graph, ports: list[Port]) -> Placer:
         ops = list(walk(graph.block))
         used = {*graph.block.outputs, *(value for op in ops for value in flatten(op.operands))}
         used.update(value for op in ops for block in op.blocks for value in block.outputs)
-        ports = zip(graph.block.args, self.ports, strict=True)
-        ranged = all(port.shapes is not None for value, port in ports if value in used)
+        inputs = zip(graph.block.args, ports, strict=True)
+        ranged = all(port.shapes is not None for value, port in inputs if value in used)
         low = PRECISIONS[self.options.precision]
-        settings = Settings(self.target, low, self.pins, used, ranged)
+        settings = Settings(self.target, low, self.pins, used, ranged, bool(self.further_ports))
         placer = Placer(settings, self.registry, self.options, self.forced)
         try:
-            placer.run(graph, self.ports)
+            placer.run(graph, ports)
         except RangeError as error:
             index = POINTS.index(error.point)
-            at = [f"{p.name}={p.shapes[index]}" for p in self.ports if p.shapes]
-            at += [f"{p.name} holding {p.values[index]}" for p in self.ports if p.values]
+            at = [f"{p.name}={p.shapes[index]}" for p in ports if p.shapes]
+            at += [f"{p.name} holding {p.values[index]}" for p in ports if p.values]
             raise Error(
                 f"the model cannot run at the {error.point} of its range ({', '.join(at)}): "
                 f"{error}.\nChoose a range whose min, opt and max are all valid inputs. Many image "

@@ -45,15 +45,47 @@ def read_config(path: Path | None, graph: Graph) -> tuple[dict[str, Any], dict[s
     return found[0], found[1]
 
 
-def input_ports(
+def input_profiles(
     graph: Graph,
     shapes: Mapping[str, Any] | None,
     values: Mapping[str, Any] | None,
     config: Path | None = None,
     required: bool = True,
-) -> list[Port]:
-    """Return a port for each input. A dynamic one with no range is an error if `required`."""
+) -> list[list[Port]]:
+    """Return the inputs' ports, once for each opt. If `required`, dynamic ones need ranges."""
     shapes, values = _by_name("shapes", shapes, graph), _by_name("values", values, graph)
+    choices = {name: _each_opt(given) for name, given in shapes.items()}
+    counts = {name: len(ranges) for name, ranges in choices.items() if len(ranges) > 1}
+    if len(set(counts.values())) > 1:
+        listed = ", ".join(f'"{name}" has {count}' for name, count in counts.items())
+        raise Error(
+            f"the inputs differ in their number of opt shapes: {listed}.\n"
+            "Give each input the same number, or one."
+        )
+    profiles = (
+        {name: ranges[index % len(ranges)] for name, ranges in choices.items()}
+        for index in range(max(counts.values(), default=1))
+    )
+    return [_ports(graph, profile, values, config, required) for profile in profiles]
+
+
+def _each_opt(given: Any) -> list[Any]:
+    """Return `(min, [opt, ...], max)` as a range for each opt, and anything else as it is."""
+    try:
+        low, opts, high = given
+        several = np.ndim(opts[0]) == 1
+    except (TypeError, ValueError, LookupError):
+        several = False
+    return [(low, opt, high) for opt in opts] if several else [given]
+
+
+def _ports(
+    graph: Graph,
+    shapes: Mapping[str, Any],
+    values: Mapping[str, Any],
+    config: Path | None,
+    required: bool,
+) -> list[Port]:
     needed = graph.needed_inputs()
     wanted = [n for n, v in graph.inputs.items() if n not in shapes and None in (v.shape or ())]
     saved = read_config(config, graph)[0] if wanted else {}

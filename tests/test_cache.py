@@ -63,6 +63,7 @@ def test_whatever_changes_the_engine_misses(compile_one, builds, monkeypatch):
         {"weight": 3.0},
         {"axis": 0},
         {"shapes": {"x": ((1, 3), (3, 3), (8, 3))}},
+        {"shapes": {"x": ((1, 3), [(3, 3), (7, 3)], (8, 3))}},
         {"precision": "fp16"},
         {"precision": "fp16", "keep_fp32": ["softmax"]},
         {"precision": "fp16", "calibration": {"x": X}},

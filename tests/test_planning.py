@@ -225,6 +225,8 @@ def test_planning_needs_no_tensorrt(convnet):
         ({"shapes": None}, r'input "x" has the dynamic shape \[-1, 3\], and no range.\n.*shapes='),
         ({"shapes": {"x": ((9, 3), (2, 3), (4, 3))}}, "at axis 0, min is 9, above max"),
         ({"shapes": {"x": ((1, 3), (5, 3), (4, 3))}}, "opt is 5, above max"),
+        ({"shapes": {"x": ((1, 3), [(2, 3), (5, 3)], (4, 3))}}, "opt is 5, above max"),
+        ({"shapes": {"x": ((1, 3), [(2, 3), 4], (4, 3))}}, "one shape, or three"),
         ({"shapes": {"x": (2, 4)}}, r"does not fit the model's \[-1, 3\]"),
         ({"shapes": {"x": ((1, 3), (2, 3))}}, "one shape, or three"),
         ({"shapes": {"y": (2, 3)}}, 'names "y", which is no input. The inputs are: "x"'),

@@ -6,6 +6,7 @@ import pytest
 
 import core
 from core.building import engine
+from core.building.profiles import opt_shapes
 
 LARGE = np.int32([2**30 + 4, 2**30 + 1])
 
@@ -76,20 +77,28 @@ def test_networks_that_only_8_rejects(run, build, expected, message):
 
 
 @pytest.mark.parametrize(
-    ("version", "heads", "opt", "raised"),
-    [("8.x", 1, 1, {(1, 1, 3)}), ("8.x", 1, 2, set()), ("8.x", 2, 1, set()), ("10.x", 1, 1, set())],
+    ("version", "heads", "opts", "tuned"),
+    [
+        ("8.x", 1, [1], [2]),
+        ("8.x", 1, [3], [3]),
+        ("8.x", 1, [3, 1, 2], [3, 2]),
+        ("8.x", 2, [1], [1]),
+        ("8.x", 2, [3, 1], [3, 1]),
+        ("10.x", 1, [1], [1]),
+    ],
 )
 def test_a_stack_of_one_matrix_is_tuned_as_two(
-    version, heads, opt, raised, rtx, program, monkeypatch
+    version, heads, opts, tuned, rtx, program, monkeypatch
 ):
-    networks = []
+    batches = []
 
-    def make_network(*arguments, make=engine.make_network):
-        networks.append(make(*arguments))
-        return networks[-1]
+    def make_network(plan, stage, *rest, make=engine.make_network):
+        made = make(plan, stage, *rest)
+        batches.extend(shapes["x"][0] for shapes in opt_shapes(plan, stage, made))
+        return made
 
     monkeypatch.setattr(engine, "make_network", make_network)
     model = program(lambda x: x @ x, x=[-1, heads, 4, 4])
-    shapes = {"x": [(batch, heads, 4, 4) for batch in (1, opt, 3)]}
-    core.compile(model, version, shapes=shapes, device="reference")
-    assert networks[0].net._tuned_at_two == raised
+    least, *middle, most = ((batch, heads, 4, 4) for batch in (1, *opts, 3))
+    core.compile(model, version, shapes={"x": (least, middle, most)}, device="reference")
+    assert batches == tuned

@@ -18,6 +18,7 @@ from ..runtime.cuda import Gpu
 from ..runtime.model import Blob, EngineStep, Model, PaddleStep
 from .cache import Cache
 from .network import Network, make_network
+from .profiles import make_profile, opt_shapes
 from .progress import run_patiently
 
 
@@ -84,12 +85,13 @@ def _engine(
             made.step.blob = reference.describe(adapter.trt, made.net.network)
             reference.check(made.step.blob, (target.major, target.minor), target.rtx)
         else:
-            made.step.blob = _serialize(made, stage, backend, builder, options, cache)
+            made.step.blob = _serialize(made, plan, stage, backend, builder, options, cache)
     return made.step
 
 
 def _serialize(
     made: Network,
+    plan: Plan,
     stage: Stage,
     backend: Backend,
     builder: Any,
@@ -104,20 +106,11 @@ def _serialize(
         config.clear_flag(trt.BuilderFlag.TF32)
     adapter.set_precision(config, made.net._half, made.net._pinned)
     adapter.share_profile(config)
-    profile = builder.create_optimization_profile()
     for index, (raw, port) in enumerate(zip(made.raw_inputs, made.step.inputs, strict=True)):
-        assert port.shapes is not None
         if not raw.is_shape_tensor:
             made.step.inputs[index] = replace(port, values=None)
-        if port.values is not None and raw.is_shape_tensor:
-            limit = 2 ** (8 * raw.dtype.itemsize - 1) if port.saturates else 2**63
-            points = ([min(max(v, -limit), limit - 1) for v in point] for point in port.values)
-            profile.set_shape_input(port.name, *points)
-        elif port.shapes[0] != port.shapes[2] or -1 in tuple(raw.shape):
-            ranges = zip(*port.shapes, strict=True)
-            opt = [2 if axis in made.net._tuned_at_two else axis[1] for axis in ranges]
-            profile.set_shape(port.name, port.shapes[0], opt, port.shapes[2])
-    config.add_optimization_profile(profile)
+    for opts in opt_shapes(plan, stage, made):
+        config.add_optimization_profile(make_profile(builder, made, opts))
 
     timed = not backend.library.version.rtx  # TensorRT-RTX times nothing
     if timed:  # even with no cache, so that a second attempt starts from the first one's timings

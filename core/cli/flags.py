@@ -26,7 +26,11 @@ def _shared(
     ] = None,
     shape: Annotated[
         list[str] | None,
-        _many("--shape", "NAME:MIN:OPT:MAX", "An input's range or one shape, as in x:1x3x48x320."),
+        _many(
+            "--shape",
+            "NAME:MIN:OPT:MAX",
+            "An input's range or one shape, as in x:1x3x48x320. OPT/OPT tunes for several.",
+        ),
     ] = None,
     value: Annotated[
         list[str] | None,
@@ -82,18 +86,23 @@ def with_model_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _ranges(flag: str, example: str, specs: list[str] | None) -> dict[str, Any]:
-    ranges, numbers = {}, r":-?\d+(?:[x,]-?\d+)*"
+    ranges, numbers = {}, r"-?\d+(?:[x,]-?\d+)*"
     for spec in specs or ():
         # A name may hold colons too, so take the longest list of numbers that is valid.
-        match = re.fullmatch(f"(.+)((?:{numbers}){{3}})", spec)
-        match = match or re.fullmatch(rf"(?!.*:\d+x[\dx]+:)(.+)({numbers})", spec)
+        match = re.fullmatch(f"(.+):({numbers}:{numbers}(?:/{numbers})*:{numbers})", spec)
+        match = match or re.fullmatch(rf"(?!.*:\d+x[\dx]+:)(.+):({numbers})", spec)
         if match is None:
             raise Error(f"{flag} {spec}: expected a name, then one or three lists, as in {example}")
         if match[1] in ranges:
             raise Error(f'{flag} is given twice for "{match[1]}". Give it once.')
-        points = [tuple(map(int, re.split("[x,]", part))) for part in match[2][1:].split(":")]
+        points = list(map(_point, match[2].split(":")))
         ranges[match[1]] = points * (3 // len(points))
     return ranges
+
+
+def _point(text: str) -> Any:
+    several = [tuple(map(int, re.split("[x,]", part))) for part in text.split("/")]
+    return several if len(several) > 1 else several[0]
 
 
 def read_inputs(path: Path) -> dict[str, Any]:

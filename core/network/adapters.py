@@ -105,10 +105,12 @@ class Adapter:
             engine, "device_memory_size", 0
         )
 
-    def create_context(self, engine: Any, memory: Any) -> Any:
-        """Return an execution context that computes in the caller's device `memory`."""
+    def create_context(self, engine: Any, memory: Any, profile: int, stream: Any) -> Any:
+        """Return a context that computes in the caller's `memory`, once `stream` has finished."""
         context = self._context(engine)
-        if context is None:
+        if context is None or (
+            profile and not context.set_optimization_profile_async(profile, int(stream))
+        ):
             raise self.failure(f"{self.library} cannot run the engine on this GPU")
         if hasattr(context, "set_device_memory"):  # from 10.1
             context.set_device_memory(memory.address, memory.size)

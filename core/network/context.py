@@ -33,6 +33,7 @@ class Context:
         self.trt_version = trt_version
         self._net: Net | None = None
         self._blame_ranges = blame_ranges
+        self._several_opts = False  # the engine is also tuned at shapes that sizes know nothing of
         self._label = "network"
         self._compute: DType | None = FLOAT32  # None inside `fp32()`
         self._checks: list[str] = []

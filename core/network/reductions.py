@@ -180,12 +180,13 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
 
 
 def _lone_stack(ctx: Context, sizes: Sequence[Size]) -> set[dim.Samples]:
-    """Return the ranges of a stack's axes, if it holds one matrix at opt and more at max.
+    """Return the ranges of a stack's axes, if it may hold one matrix at an opt and more at max.
 
     TensorRT 8.6 tunes that as a plain product, and crashes when it is run on a higher stack.
     """
-    _, opt, most = dim.samples(dim.product(sizes)) or (0, 0, 0)
-    lone = opt == 1 < most and not ctx.trt_version._wide
+    least, opt, most = dim.samples(dim.product(sizes)) or (0, 0, 0)
+    tuned_at_one = least <= 1 if ctx._several_opts else opt == 1
+    lone = tuned_at_one and most > 1 and not ctx.trt_version._wide
     return {dim.samples(size) for size in sizes if lone and isinstance(size, Dim)}
 
 

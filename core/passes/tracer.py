@@ -24,6 +24,7 @@ class Settings:
     pinned: Container[int]  # ids of the ops that stay in float32
     used: Container[Value]
     ranged: bool  # every input has a range, so the sizes at min, opt and max are real
+    several_opts: bool
 
 
 class Tracer:
@@ -32,7 +33,7 @@ class Tracer:
     def __init__(self, settings: Settings, blame_ranges: bool) -> None:
         self.settings = settings
         self.ctx = Context(settings.target, blame_ranges)
-        self.ctx._call = self.call
+        self.ctx._call, self.ctx._several_opts = self.call, settings.several_opts
         self.tensors: dict[Value, Any] = {}
 
     def trace(self, op: Op) -> None:

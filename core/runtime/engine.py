@@ -15,6 +15,7 @@ from .cuda import DeviceMemory, Gpu, ok
 from .feeds import overflow
 from .model import STATUS, EngineStep
 from .ports import Port
+from .profiles import Profiles
 from .transfer import Binding
 
 MAX_GRAPHS = 8
@@ -30,6 +31,7 @@ class Slot:
     """
 
     context: Any
+    profile: int
     key: Any = None
     graph: Graph | None = None
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -59,7 +61,9 @@ class Engine:
             self._capture_stream, self._done = gpu.new_stream(), gpu.new_event()
             gpu.when_dropped(self, gpu.cu.cuStreamDestroy, self._capture_stream)
             gpu.when_dropped(self, gpu.cu.cuEventDestroy, self._done)
-            self.plain = self._new_slot()  # enqueues whatever has no graph
+            self.profiles = Profiles(engine, [b.port for b in self.inputs if not b.on_host])
+            # For each profile, the context that enqueues whatever has no graph.
+            self.plain = list(map(self._new_slot, range(len(self.profiles))))
         self.graphs: dict[Any, Slot] = {}
         self.capturable = not any(binding.on_host for binding in self.outputs)
         self._counts: Counter[Any] = Counter()
@@ -69,8 +73,11 @@ class Engine:
         self._busy_on: Any = None  # the stream of a call that returned without waiting
         self._allocator = _allocator(adapter.trt, {b.name: b for b in self.outputs})
 
-    def _new_slot(self) -> Slot:
-        return Slot(self.adapter.create_context(self.engine, self._activations))
+    def _new_slot(self, profile: int) -> Slot:
+        stream = self._capture_stream
+        context = self.adapter.create_context(self.engine, self._activations, profile, stream)
+        ok(self.gpu.cu.cuStreamSynchronize(stream))
+        return Slot(context, profile)
 
     def profile(self, report: Callable[[str, float], None] | None) -> None:
         """From now on, enqueue each run and `report` its layers' milliseconds. None stops that."""
@@ -84,9 +91,10 @@ class Engine:
         with self._lock, self.gpu:
             ok(self.gpu.cu.cuEventSynchronize(self._done))
             self._forget()
-            self.plain, self._profiler = self._new_slot(), Profiler() if report else None
-            if report:
-                self.plain.context.profiler = self._profiler
+            self.plain = [self._new_slot(slot.profile) for slot in self.plain]
+            self._profiler = Profiler() if report else None
+            for slot in self.plain if report else ():
+                slot.context.profiler = self._profiler
 
     def run(
         self, arrays: Mapping[str, Any], stream: Any, on_device: bool, wait: bool
@@ -154,14 +162,15 @@ class Engine:
         if any([b.reserve(math.prod(data.shape) * b.held.itemsize) for b, data in pairs]):  # noqa: C419
             self._forget()
         narrowed = self._load(feeds, stream)
-        slot = self._slot_for(key)
+        shapes = {b.name: data.shape for b, data in zip(self.inputs, feeds, strict=True)}
+        slot = self._slot_for(key, self.profiles.nearest(shapes))
         if slot.key != key:
             self._configure(slot, key, feeds)
         if not slot.context.execute_async_v3(int(stream)):
             slot.key = None
             raise self.adapter.failure("the engine failed to run")
         slot.shapes.update(self._allocator.shapes)
-        if slot is not self.plain:
+        if slot not in self.plain:
             ok(self.gpu.cu.cuStreamSynchronize(stream))
             self._capture(slot)
         return slot, narrowed
@@ -169,7 +178,8 @@ class Engine:
     def _forget(self) -> None:
         """Drop all that holds the address of a buffer that has moved."""
         self.graphs.clear()
-        self.plain.key = None
+        for slot in self.plain:
+            slot.key = None
 
     def _count(self, key: Any) -> None:
         self._counts[key] += 1
@@ -177,17 +187,18 @@ class Engine:
         if self._calls % MEMORY == 0:
             self._counts = Counter({key: n // 2 for key, n in self._counts.items() if n > 1})
 
-    def _slot_for(self, key: Any) -> Slot:
+    def _slot_for(self, key: Any, profile: int) -> Slot:
         """Return a context to capture in if `key` is seen again, and more than the rarest graph."""
         seen = self._counts[key]
         if not self.capturable or not seen or self._profiler:
-            return self.plain
+            return self.plain[profile]
         if len(self.graphs) < MAX_GRAPHS:
-            return self._new_slot()
+            return self._new_slot(profile)
         rarest = min(self.graphs, key=self._counts.__getitem__)
         if seen <= 2 * self._counts[rarest] + 4:  # a margin, or equally rare shapes would churn
-            return self.plain
-        return Slot(self.graphs.pop(rarest).context)
+            return self.plain[profile]
+        spare = self.graphs.pop(rarest)
+        return Slot(spare.context, profile) if spare.profile == profile else self._new_slot(profile)
 
     def _configure(self, slot: Slot, key: Any, feeds: list[Any]) -> None:
         context, slot.key = slot.context, None

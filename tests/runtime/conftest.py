@@ -15,6 +15,8 @@ import pytest
 from cuda.bindings import driver
 
 import core
+from core.building import engine as building
+from core.building.profiles import opt_shapes
 from core.reference import Evaluator
 from core.runtime import compiled, cuda, kernels
 
@@ -81,8 +83,9 @@ class MockDriver:
 
 
 class MockContext:
-    def __init__(self, engine):
+    def __init__(self, engine, profile):
         self.engine, self.shapes, self.addresses, self.allocators = engine, {}, {}, {}
+        self.active_optimization_profile = profile
 
     def set_input_shape(self, name, shape):
         self.shapes[name] = shape
@@ -122,12 +125,13 @@ class MockContext:
 class MockAdapter:
     trt = SimpleNamespace(TensorLocation=SimpleNamespace(HOST="host"), IOutputAllocator=object)
 
-    def __init__(self, mock, model):
-        self.driver, self.model, self.log = mock, model, []
+    def __init__(self, mock, model, opts):
+        self.driver, self.model, self.opts, self.log = mock, model, opts, []
 
     def deserialize(self, blob, _):
         step = next(s for s in self.model.steps if getattr(s, "blob", None) is blob)
         on_host = {port.name for port in step.inputs if port.values}
+        opts = self.opts[id(step)]
         description = np.load(io.BytesIO(blob))
         return SimpleNamespace(
             driver=self.driver,
@@ -135,14 +139,16 @@ class MockAdapter:
             evaluator=Evaluator(blob),
             capturable=True,
             data_dependent=any(b"NON_ZERO" in description[k].tobytes() for k in description),
+            num_optimization_profiles=len(opts),
+            get_tensor_profile_shape=lambda name, index: (None, opts[index][name], None),
             get_tensor_location=lambda name: "host" if name in on_host else "device",
         )
 
     def activation_bytes(self, _):
         return 0
 
-    def create_context(self, engine, _):
-        return MockContext(engine)
+    def create_context(self, engine, _, profile, __):
+        return MockContext(engine, profile)
 
 
 @pytest.fixture(params=["mock", "gpu"])
@@ -158,9 +164,18 @@ def deploy(request, monkeypatch):
     monkeypatch.setattr(kernels, "_function", lambda _, *key: key)
     cuda.get_gpu.cache_clear()
 
+    opts = {}
+
+    def note_profiles(plan, stage, *rest, make=building.make_network):
+        made = make(plan, stage, *rest)
+        opts[id(made.step)] = opt_shapes(plan, stage, made)
+        return made
+
+    monkeypatch.setattr(building, "make_network", note_profiles)
+
     def on_mock(program, **options):
-        model = core.compile(program, "8.x", device="reference", **options)._model
-        monkeypatch.setattr(compiled, "adapter_for", lambda _: MockAdapter(mock, model))
+        model = core.compile(program, "8.x", device="reference", cache=False, **options)._model
+        monkeypatch.setattr(compiled, "adapter_for", lambda _: MockAdapter(mock, model, opts))
         return core.Compiled(dataclasses.replace(model, device="cuda"), 0)
 
     yield on_mock
