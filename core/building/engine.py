@@ -104,7 +104,7 @@ def _serialize(
         config.builder_optimization_level = options.optimization_level
     if not options.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
-    adapter.set_precision(config, made.net._half, made.net._pinned)
+    adapter.set_precision(config, made.net.network, made.net._half, made.net._pinned)
     adapter.share_profile(config)
     for index, (raw, port) in enumerate(zip(made.raw_inputs, made.step.inputs, strict=True)):
         if not raw.is_shape_tensor:

@@ -82,7 +82,7 @@ class Adapter:
     def add_int_range(self, network: Any) -> Any:
         return network.add_fill([0], self.trt.FillOperation.LINSPACE, self.trt.DataType.INT32)
 
-    def set_precision(self, config: Any, half: bool, pinned: Sequence[Any]) -> None:
+    def set_precision(self, config: Any, network: Any, half: bool, pinned: Sequence[Any]) -> None:
         """Let the builder use float16 if `half`, except in the `pinned` layers."""
 
     def attempts(self, config: Any, network: Any) -> Iterator[None]:
@@ -139,17 +139,22 @@ class WeakAdapter(Adapter):
         layer.set_output_type(0, self.trt.DataType.INT32)
         return layer
 
-    def set_precision(self, config: Any, half: bool, pinned: Sequence[Any]) -> None:
+    def set_precision(self, config: Any, network: Any, half: bool, pinned: Sequence[Any]) -> None:
         if not half:
             return
-        single = self.trt.DataType.FLOAT
+        single, kinds = self.trt.DataType.FLOAT, self.trt.LayerType
         config.set_flag(self.trt.BuilderFlag.FP16)
         # A cast has its type already and a shuffle takes its input's. Both fail if given one.
-        exempt = (self.trt.LayerType.CAST, self.trt.LayerType.SHUFFLE)
-        pinned = [layer for layer in pinned if layer.type not in exempt]
+        pinned = [layer for layer in pinned if layer.type not in (kinds.CAST, kinds.SHUFFLE)]
+        layers = map(network.get_layer, range(network.num_layers))
+        shuffled = {layer.get_input(0).name for layer in layers if layer.type == kinds.SHUFFLE}
         for layer in pinned:
-            inputs = (layer.get_input(index) for index in range(layer.num_inputs))
-            if any(raw is not None and raw.dtype == single for raw in inputs):
+            sources = [layer.get_input(index) for index in range(layer.num_inputs)]
+            # An output type alone lets a constant be rounded, and then converted back. A constant
+            # that is shuffled becomes one layer with the shuffle.
+            if layer.type == kinds.CONSTANT and layer.get_output(0).name not in shuffled:
+                sources = [layer.get_output(0)]
+            if any(raw is not None and raw.dtype == single for raw in sources):
                 layer.precision = single
             for index in range(layer.num_outputs):
                 if layer.get_output(index).dtype == single:

@@ -82,7 +82,7 @@ class Net:
 
     def raw(self, tensor: Tensor) -> Any:
         check_usable(tensor)
-        self._finish_layers(self._ctx._label, FLOAT32 if self._ctx._compute == FLOAT32 else None)
+        self._finish_raw_layers()
         raw = self._read(tensor, tensor.dtype if is_float(tensor.dtype) else None)
         self._finish_layers(self._ctx._label, None)
         return self._cast(raw, FLOAT16) if tensor.dtype == FLOAT16 else raw
@@ -90,6 +90,7 @@ class Net:
     def wrap(self, raw: Any, dtype: DType | None) -> Tensor:
         if not isinstance(raw, self.trt.ITensor):
             raise self._adapter.failure(f"expected an ITensor, not {raw!r}")
+        self._finish_raw_layers()
         held = DTYPES[raw.dtype.name]
         shape = [dim.unknown(0, INT32_MAX) if size < 0 else size for size in self._shape(raw)]
         tensor = self._ctx._source(shape, dtype or (FLOAT32 if held == BFLOAT16 else held))
@@ -98,6 +99,10 @@ class Net:
             tensor, raw if held in FLOATS else self._cast(raw, self._held(tensor.dtype, FLOAT32))
         )
         return tensor
+
+    def _finish_raw_layers(self) -> None:
+        """Give the layers that a converter has added by itself the precision of their op."""
+        self._finish_layers(self._ctx._label, self._ctx._compute or FLOAT32)
 
     def _shape(self, raw: Any) -> tuple[int, ...]:
         if raw.shape.__len__() < 0:
@@ -211,9 +216,10 @@ class Net:
             if dtype == BOOL:  # not every version has bool weights
                 raw = self._cast(self._constant(data, INT32), BOOL)
             else:
-                raw = self.network.add_constant(data.shape, self._weights(data, dtype)).get_output(
-                    0
-                )
+                layer = self.network.add_constant(data.shape, self._weights(data, dtype))
+                raw = layer.get_output(0)
+                if dtype == FLOAT32 == (compute or FLOAT32):
+                    self._pinned.append(layer)
             self._made[key] = raw
         return self._made[key]
 

@@ -1,0 +1,105 @@
+"""The precisions that TensorRT 8.6's builder is told, on a stand-in for its network."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from core.network.adapters import WeakAdapter
+
+
+class Names:
+    """An enumeration whose members are their own names."""
+
+    def __getattr__(self, name):
+        return name
+
+
+class Layer:
+    num_outputs, precision, output_type = 1, None, None
+
+    def __init__(self, kind, inputs, output):
+        self.type, self.num_inputs = kind, len(inputs)
+        self.get_input, self.get_output = inputs.__getitem__, lambda _: output
+
+    @property
+    def precision_is_set(self):
+        return self.precision is not None
+
+    def set_output_type(self, _, dtype):
+        self.output_type = dtype
+
+    def reset_precision(self):
+        self.precision = None
+
+    def reset_output_type(self, _):
+        self.output_type = None
+
+
+class Network:
+    def __init__(self):
+        self.layers, self.num_layers = [], 0
+        self.get_layer = self.layers.__getitem__
+
+    def add(self, kind, *sources, dtype="FLOAT"):
+        output = SimpleNamespace(name=f"tensor {self.num_layers}", dtype=dtype)
+        self.layers.append(Layer(kind, [source.get_output(0) for source in sources], output))
+        self.num_layers += 1
+        return self.layers[-1]
+
+
+class Config:
+    def __init__(self):
+        self.flags, self.features = set(), {}
+        self.set_flag, self.get_flag = self.flags.add, self.flags.__contains__
+        self.set_preview_feature = self.features.__setitem__
+
+
+@pytest.fixture
+def adapter():
+    made = object.__new__(WeakAdapter)
+    enums = ("BuilderFlag", "DataType", "LayerType", "PreviewFeature")
+    made.trt = SimpleNamespace(**dict.fromkeys(enums, Names()))
+    return made
+
+
+def told(*layers):
+    return [(layer.precision, layer.output_type) for layer in layers]
+
+
+def test_pinned_layers_are_float32_where_the_builder_allows_it(adapter):
+    network, config = Network(), Config()
+    plain, shuffled = network.add("CONSTANT"), network.add("CONSTANT")
+    shuffle = network.add("SHUFFLE", shuffled)
+    less = network.add("ELEMENTWISE", plain, shuffle, dtype="BOOL")
+    cast = network.add("CAST", less)
+    index = network.add("CONSTANT", dtype="INT32")
+    gather = network.add("GATHER", cast, index)
+    adapter.set_precision(config, network, True, network.layers)
+    assert config.flags == {"FP16", "OBEY_PRECISION_CONSTRAINTS"}
+    assert told(plain, gather) == [("FLOAT", "FLOAT")] * 2
+    assert told(shuffled, less) == [(None, "FLOAT"), ("FLOAT", None)]
+    assert told(shuffle, cast, index) == [(None, None)] * 3
+
+
+def test_an_engine_without_float16_is_told_nothing(adapter):
+    network, config = Network(), Config()
+    convolution = network.add("CONVOLUTION", network.add("CONSTANT"))
+    adapter.set_precision(config, network, False, [convolution])
+    next(adapter.attempts(config, network))
+    assert (config.flags, told(convolution)) == (set(), [(None, None)])
+
+
+def test_convolutions_are_held_to_float16_at_the_first_attempt_only(adapter):
+    network, config = Network(), Config()
+    pinned = network.add("CONVOLUTION", network.add("CONSTANT"))
+    convolution = network.add("CONVOLUTION", pinned)
+    relu = network.add("ACTIVATION", convolution)
+    pool = network.add("POOLING", relu)
+    gate = network.add("ACTIVATION", pool)
+    adapter.set_precision(config, network, True, [pinned])
+    attempts = adapter.attempts(config, network)
+    next(attempts)
+    assert told(convolution, relu, pool, gate) == [("HALF", "HALF")] * 2 + [(None, None)] * 2
+    next(attempts)
+    assert told(pinned, convolution, relu) == [("FLOAT", "FLOAT"), (None, None), (None, None)]
+    assert config.features == {"FASTER_DYNAMIC_SHAPES_0805": False}
