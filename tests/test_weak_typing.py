@@ -89,17 +89,18 @@ def test_an_engine_without_float16_is_told_nothing(adapter):
     assert (config.flags, told(convolution)) == (set(), [(None, None)])
 
 
-def test_convolutions_are_held_to_float16_at_the_first_attempt_only(adapter):
+@pytest.mark.parametrize("kind", ["CONVOLUTION", "MATRIX_MULTIPLY", "NORMALIZATION"])
+def test_heavy_layers_are_held_to_float16_at_the_first_attempt_only(adapter, kind):
     network, config = Network(), Config()
-    pinned = network.add("CONVOLUTION", network.add("CONSTANT"))
-    convolution = network.add("CONVOLUTION", pinned)
-    relu = network.add("ACTIVATION", convolution)
+    pinned = network.add(kind, network.add("CONSTANT"))
+    heavy = network.add(kind, pinned)
+    relu = network.add("ACTIVATION", heavy)
     pool = network.add("POOLING", relu)
     gate = network.add("ACTIVATION", pool)
     adapter.set_precision(config, network, True, [pinned])
     attempts = adapter.attempts(config, network)
     next(attempts)
-    assert told(convolution, relu, pool, gate) == [("HALF", "HALF")] * 2 + [(None, None)] * 2
+    assert told(heavy, relu, pool, gate) == [("HALF", "HALF")] * 2 + [(None, None)] * 2
     next(attempts)
-    assert told(pinned, convolution, relu) == [("FLOAT", "FLOAT"), (None, None), (None, None)]
+    assert told(pinned, heavy, relu) == [("FLOAT", "FLOAT"), (None, None), (None, None)]
     assert config.features == {"FASTER_DYNAMIC_SHAPES_0805": False}

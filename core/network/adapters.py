@@ -166,7 +166,7 @@ class WeakAdapter(Adapter):
         flags, held = self.trt.BuilderFlag, []
         if config.get_flag(flags.FP16):
             # Left to choose, the builder would spend half of its time on float32 kernels.
-            held = self._convolution_chains(network)
+            held = self._heavy_chains(network)
             for layer in held:
                 layer.precision = self.trt.DataType.HALF
                 layer.set_output_type(0, self.trt.DataType.HALF)
@@ -180,17 +180,18 @@ class WeakAdapter(Adapter):
             layer.reset_output_type(0)
         yield
 
-    def _convolution_chains(self, network: Any) -> list[Any]:
-        """Return the unpinned convolutions, and the pointwise layers that follow them.
+    def _heavy_chains(self, network: Any) -> list[Any]:
+        """Return the unpinned convolutions, products and norms, and the pointwise layers after.
 
         Pooling and resizing are left out, because their float16 kernels can be far slower.
         """
         kinds, found = self.trt.LayerType, {}
+        heavy = (kinds.CONVOLUTION, kinds.DECONVOLUTION, kinds.MATRIX_MULTIPLY, kinds.NORMALIZATION)
         for layer in map(network.get_layer, range(network.num_layers)):
             if layer.type in (kinds.ACTIVATION, kinds.ELEMENTWISE, kinds.SCALE):
                 chained = any(layer.get_input(i).name in found for i in range(layer.num_inputs))
             else:
-                chained = layer.type in (kinds.CONVOLUTION, kinds.DECONVOLUTION)
+                chained = layer.type in heavy
             output = layer.get_output(0) if chained and not layer.precision_is_set else None
             if output is not None and output.dtype == self.trt.DataType.FLOAT:
                 found[output.name] = layer
