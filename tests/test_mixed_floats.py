@@ -1,4 +1,4 @@
-"""Float32 data stays exact in an engine that also holds float16, where TensorRT 8 may choose."""
+"""An fp32 engine with float16 tensors rounds those as Paddle does, and nothing else."""
 
 import numpy as np
 import paddle
@@ -6,6 +6,7 @@ import pytest
 from paddle.static.nn import cond, while_loop
 
 import core
+from core.building import engine
 from core.testing import Case, Input
 
 INEXACT = 2049.0  # float16 has 2048 and 2050
@@ -65,3 +66,52 @@ CASES = [
 @pytest.mark.parametrize("case", CASES)
 def test_float32_is_not_rounded(case, prove):
     prove(case)
+
+
+def around_every_half():
+    """Return each float16, each tie between two, and the float32 numbers beside those."""
+    halves = np.append(np.arange(0x7C00, dtype="uint16").view("float16"), np.float32(65536))
+    marks = np.concatenate([halves, (halves[1:] + halves[:-1]) / 2, np.float32([1e-40, 3e38])])
+    near = np.concatenate([marks, np.nextafter(marks, np.inf), np.nextafter(marks, -np.inf)])
+    return np.concatenate([near, -near, np.float32([np.inf, -np.inf, np.nan])])
+
+
+def there_and_back(x):
+    return x.cast("float16").cast("float32"), x.cast("float16")
+
+
+EXACTLY = {"precisions": ["fp32"], "tolerance": {"fp32": 0, "fp16": 0}}
+ROUNDED = [
+    Case("pd_op.cast", there_and_back, around_every_half(), name="floats", **EXACTLY),
+    Case("pd_op.cast", there_and_back, np.int32([2049, -2051, 70000]), name="ints", **EXACTLY),
+    Case("pd_op.cast", there_and_back, np.array(INEXACT, "float32"), name="scalar", **EXACTLY),
+    Case("pd_op.cast", lambda x: there_and_back(x.expand([2, -1, 3])), X, name="spread", **EXACTLY),
+]
+
+
+@pytest.mark.parametrize("case", ROUNDED)
+def test_float16_is_rounded(case, prove):
+    prove(case)
+
+
+@pytest.mark.parametrize(
+    ("version", "precision", "allowed"),
+    [("8.x", "fp32", False), ("8.x", "fp16", True), ("10.x", "fp32", True)],
+)
+def test_only_tensorrt_8_in_fp32_is_denied_float16(
+    version, precision, allowed, rtx, program, monkeypatch
+):
+    nets = []
+
+    def make_network(*arguments, make=engine.make_network):
+        nets.append((made := make(*arguments)).net)
+        return made
+
+    monkeypatch.setattr(engine, "make_network", make_network)
+    kinds = {"x": "float16", "y": "float32"}
+    model = program(lambda x, y: (paddle.concat([x, y.cast("float16")]), x), kinds, x=[2], y=[2])
+    compiled = core.compile(model, version, precision=precision, device="reference")
+    joined, same = compiled(np.float16([2, 3]), np.float32([INEXACT, 0.5]))
+    assert joined.dtype == same.dtype == "float16"
+    assert (joined.tolist(), same.tolist()) == ([2, 3, 2048, 0.5], [2, 3])
+    assert [net._half for net in nets] == [allowed]

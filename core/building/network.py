@@ -10,7 +10,7 @@ from ..graph import Value
 from ..network import Dim, Net, Tensor
 from ..network.adapters import Adapter
 from ..network.dim import INT32_MAX
-from ..network.node import INT32, DType
+from ..network.node import FLOAT16, FLOAT32, INT32, DType
 from ..passes.partition import Stage
 from ..passes.stage import RefusedError, StageTracer
 from ..planning import Plan
@@ -59,7 +59,8 @@ def _offer(made: Network, tensor: Tensor, port: Port) -> None:
         made.raw_inputs.append(net.network.add_input(port.name, net._adapter.dtype(held), shape))
         made.step.inputs.append(port)
         made.step.held[port.name] = held.name
-        return made.raw_inputs[-1:]
+        widened = held == FLOAT16 and net._ctx._only_float32
+        return [net._cast(made.raw_inputs[-1], FLOAT32 if widened else held)]
 
     if tensor._node is not None:
         tensor._node.build = build
@@ -68,7 +69,8 @@ def _offer(made: Network, tensor: Tensor, port: Port) -> None:
 def _mark(made: Network, raw: Any, name: str, dtype: DType) -> None:
     net, held = made.net, made.net._port(dtype)
     # An output needs a tensor of its own, which is no input, constant or other output.
-    output = net.network.add_identity(net._cast(raw, held)).get_output(0)
+    by_port = held == FLOAT16 and not (net._half or net._adapter.strongly_typed)
+    output = net.network.add_identity(raw if by_port else net._cast(raw, held)).get_output(0)
     shape = net._shape(output)
     lo, hi = tuple(max(size, 0) for size in shape), tuple(INT32_MAX if n < 0 else n for n in shape)
     port = Port(name, dtype.name, (lo, lo, hi))

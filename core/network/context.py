@@ -36,6 +36,7 @@ class Context:
         self._several_opts = False  # the engine is also tuned at shapes that sizes know nothing of
         self._label = "network"
         self._compute: DType | None = FLOAT32  # None inside `fp32()`
+        self._only_float32 = False  # float16 tensors are held as float32 too; see `halves`
         self._checks: list[str] = []
         self._serials = count()
         self._depth = 0  # of loops and branches

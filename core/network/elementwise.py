@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import Unsupported
-from . import dim, integers
+from . import dim, halves, integers
 from .dim import INT32_MAX, INT32_MIN, Dim, Size
 from .movement import unexpanded, with_rank
 from .node import (
@@ -284,6 +284,8 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
         return x._as(INT32).cast(to)
     if {to, x.dtype} == {INT32, INT64} and not ctx.trt_version._wide:
         return x._as(to)
+    if to == FLOAT16 and ctx._only_float32:
+        return halves.rounded(x.cast(FLOAT32))
 
     def build(net: Any, raw: Any) -> Any:
         return net._cast_layer(raw, net._compute if to == FLOAT32 else to)

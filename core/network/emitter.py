@@ -77,12 +77,13 @@ class Net:
 
     def _port(self, dtype: DType) -> DType:
         """Return the type in which a Paddle dtype enters or leaves an engine."""
-        self._half |= dtype == FLOAT16
+        self._half |= dtype == FLOAT16 and not self._ctx._only_float32
         return dtype if dtype in FLOATS else self._held(dtype, FLOAT32)
 
     def raw(self, tensor: Tensor) -> Any:
         check_usable(tensor)
         self._finish_raw_layers()
+        self._half |= tensor.dtype == FLOAT16
         raw = self._read(tensor, tensor.dtype if is_float(tensor.dtype) else None)
         self._finish_layers(self._ctx._label, None)
         return self._cast(raw, FLOAT16) if tensor.dtype == FLOAT16 else raw

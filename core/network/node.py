@@ -118,7 +118,7 @@ def _is_weights(tensor: Tensor) -> bool:
 def _precision(ctx: Context, inputs: Sequence[Tensor], dtype: DType) -> tuple[DType, bool]:
     """Return the type to compute in, and whether the result should stay in float32."""
     floats = [tensor for tensor in inputs if is_float(tensor.dtype)]
-    if ctx._compute is None:
+    if ctx._compute is None or ctx._only_float32:
         return FLOAT32, False
     if FLOAT16 in (dtype, *(tensor.dtype for tensor in floats)):
         return (FLOAT16 if all(t.dtype == FLOAT16 for t in floats) else FLOAT32), False

@@ -34,6 +34,7 @@ class Tracer:
         self.settings = settings
         self.ctx = Context(settings.target, blame_ranges)
         self.ctx._call, self.ctx._several_opts = self.call, settings.several_opts
+        self.ctx._only_float32 = settings.precision == "float32" and not settings.target._wide
         self.tensors: dict[Value, Any] = {}
 
     def trace(self, op: Op) -> None:
