@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import threading
 import weakref
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -15,9 +14,9 @@ import numpy as np
 from ..errors import Error
 from ..graph import Array
 
-MAX_LENT = 1 << 30  # bytes of pinned memory that results may hold before they are copied instead
+MAX_PINNED = 1 << 30  # bytes of pinned memory for results, whether lent or kept for later ones
 MAX_DEFERRED = 1 << 20
-MAX_IDLE = 1 << 28  # bytes of pinned, and of device, memory kept for later results
+MAX_IDLE = 1 << 28  # bytes of device memory kept for later results
 
 
 @cache
@@ -76,8 +75,8 @@ class Gpu:
             for part in ("MAJOR", "MINOR")
         )
         self._context = ok(cu.cuDevicePrimaryCtxRetain(device))
-        self._idle: defaultdict[int, list[int]] = defaultdict(list)
-        self._idle_bytes = self._lent_bytes = 0
+        self._idle: list[tuple[int, int]] = []  # pinned (size, address), longest unused first
+        self._pinned_bytes = self._lent_bytes = 0
         self._dropped: list[tuple[int, Any]] = []
         self._lock = threading.RLock()
         with self:
@@ -129,29 +128,32 @@ class Gpu:
         self.cu.cuEventDestroy(ready)
 
     def lend(self, nbytes: int) -> Pinned | None:
-        """Return pinned memory for a result, which comes back when the result is garbage."""
+        """Return pinned memory for a result, which comes back when the result is garbage.
+
+        Pinning takes many times as long as a call, so blocks are freed only to make room.
+        """
         size = 1 << (nbytes - 1).bit_length()
         with self._lock:
-            if self._lent_bytes + size > MAX_LENT:
+            if self._lent_bytes + size > MAX_PINNED:
                 return None
-            if self._idle[size]:
-                address = self._idle[size].pop()
-                self._idle_bytes -= size
+            if block := next((block for block in self._idle[::-1] if block[0] == size), None):
+                self._idle.remove(block)
             else:
-                address = int(ok(self.cu.cuMemHostAlloc(size, 0)))
+                while self._pinned_bytes + size > MAX_PINNED:
+                    freed, address = self._idle.pop(0)
+                    self._pinned_bytes -= freed
+                    self.cu.cuMemFreeHost(address)
+                block = size, int(ok(self.cu.cuMemHostAlloc(size, 0)))
+                self._pinned_bytes += size
             self._lent_bytes += size
-        memory = Pinned(address, size)
-        self.when_dropped(memory.bytes, self._take_back, address, size)
+        memory = Pinned(block[1], size)
+        weakref.finalize(memory.bytes, self._take_back, block).atexit = False
         return memory
 
-    def _take_back(self, address: int, size: int) -> None:
+    def _take_back(self, block: tuple[int, int]) -> None:
         with self._lock:
-            self._lent_bytes -= size
-            if self._idle_bytes + size > MAX_IDLE:
-                self.cu.cuMemFreeHost(address)
-            else:
-                self._idle[size].append(address)
-                self._idle_bytes += size
+            self._lent_bytes -= block[0]
+            self._idle.append(block)
 
 
 class Pinned:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import core
 from core.registry.versions import installed
-from core.runtime import dlpack, engine, transfer
+from core.runtime import cuda, dlpack, engine, transfer
 from core.runtime.arrays import DeviceArray
 from core.runtime.cuda import get_gpu
 
@@ -185,6 +185,21 @@ def test_results_return_their_pinned_memory(doubler):
     assert_array_equal(row, 2 * x[7])
     del row
     assert gpu._lent_bytes == before
+
+
+def test_pinned_memory_of_other_sizes_makes_way(doubler, monkeypatch):
+    gpu, small, large = get_gpu(0), noise(128, 256), noise(512, 512)
+    gc.collect()
+    monkeypatch.setattr(cuda, "MAX_PINNED", limit := gpu._lent_bytes + 2 * large.nbytes)
+    kept = [doubler(small + index)[0] for index in range(20)]  # the last four are copies
+    assert gpu._lent_bytes == limit
+    assert_array_equal(kept, [2 * (small + index) for index in range(20)])
+    del kept
+    doubler(large)
+    monkeypatch.setattr(gpu.cu, "cuMemHostAlloc", lambda *_: pytest.fail("it pins memory again"))
+    for x in (large, small) * 3:
+        assert_array_equal(doubler(x)[0], 2 * x)
+    assert gpu._pinned_bytes == limit
 
 
 def test_an_unknown_gpu_index(deploy, program):
