@@ -96,18 +96,17 @@ def distribute_fpn_proposals(
 ) -> tuple[list[Tensor], list[Tensor], Tensor]:
     count, levels = rois.shape[0], range(max_level - min_level + 1)
     member = membership(ctx, rois_num, count)
-    if isinstance(count, Dim) and ctx.trt_version.matches("8.x"):
-        raise Unsupported("TensorRT 8 crashes on it when the number of boxes is dynamic")
     with ctx.fp32():
         scale = area(sides(rois), int(pixel_offset)).unary("sqrt") / refer_scale + 1e-6
         # Each level begins at a power of two, so comparisons do the work of a logarithm.
-        steps = ctx.constant([2.0 ** (min_level + n - refer_level) for n in levels], "float32")
-        level = ((scale >= steps[:, None]).sum(0) - 1).maximum(0)
-        chosen = level.equal(ctx.arange(len(levels))[:, None])
-        counts = (chosen[:, None] & member).sum(-1)
+        level = ctx.full([count], 0, "int32")
+        for n in levels[1:]:
+            level += (scale >= 2.0 ** (min_level + n - refer_level)).cast("int32")
+        # Level by level, because TensorRT 8.6 crashes on the rows of one table of counts.
+        chosen = [level.equal(n) for n in levels]
         key = level * count + ctx.arange(count)
         return (
-            [rois.gather_nd(chosen[n].nonzero()) for n in levels],
-            [counts[n] for n in levels],
+            [rois.gather_nd(mask.nonzero()) for mask in chosen],
+            [(mask & member).sum(-1) for mask in chosen],
             (key < key[:, None]).sum(1, keepdims=True),
         )

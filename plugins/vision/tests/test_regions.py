@@ -83,7 +83,8 @@ CASES = [
     propose("all-too-small", 30, 10, least=99.0),
     propose("beyond-topk", 6500, 25, grids=[(1, 48, 48)], precisions=["fp32"]),
     propose("unsuppressed", 30, 10, iou=0.0, refuses=NO_NONZERO | {">=8": "order of proposals"}),
-    distribute("pixels", (2, 5), True, *ROIS, refuses=NO_NONZERO | {"8.x": "is dynamic"}),
+    distribute("pixels", (2, 5), True, *ROIS),
+    distribute("one-level", (3, 3), False, *ROIS),
     distribute("boundaries", (3, 5), False, SQUARES, np.int32([3, 5])),
     distribute("lod", (2, 5), False, SQUARES, refuses=NO_NONZERO | {">=8": "not as LoD"}),
 ]
