@@ -86,6 +86,28 @@ def placeholder(x, n):
     return count(n, lambda _, y, _last: [y + 1, y * 2], x, blank(x))
 
 
+def handed_on(x, y, n):
+    """Variables that take over each other's values, in both orders."""
+    return (
+        count(n, lambda _, a, b, c: [b, c, a], x, y, x + y),
+        count(n, lambda _, a, b, c: [a + b + c, a, b], x, y, x - y),
+        count(n, lambda _, a, b: [b, a + b], x, y),
+    )
+
+
+def rearranged(x, y, n):
+    return (
+        count(n, lambda _, a, b: [b.T, a.reshape([4, 4]).flip(0)], x, y),
+        count(n, lambda _, a: [a.T], x),
+        count(n, lambda _, a, b: [paddle.concat([b[:1], a[:3]]), paddle.roll(a, 1, 1)], x, y),
+    )
+
+
+def lone_exchange(x, n):
+    numbers = count(n, lambda _, a, b: [b, a], n + 4, n * 9)
+    return numbers, count(n, lambda _, a, b: [b, a], x > 0, x < 1)
+
+
 def double(x, n=3):
     start = paddle.concat([x, x])
     return count(n, lambda _, y: [paddle.concat([y, y * 0.5])], start)
@@ -131,8 +153,19 @@ def detect(x, sizes):
     return found[:, 2:] * 0.5, counts
 
 
-def pool_levels(features, corners, counts):
-    rois = paddle.concat([corners, corners * 3], 1)
+def pool_corners(features, corners, counts):
+    return pool_levels(features, paddle.concat([corners, corners * 3], 1), counts)
+
+
+def pool_proposals(features, scores, deltas, corners):
+    """The middle of a two-stage detector, where the data decides the number of boxes."""
+    anchors, sizes = paddle.concat([corners, corners * 3], -1), paddle.full([2, 2], 18.0)
+    operands = scores, deltas, sizes, anchors, paddle.ones_like(anchors)
+    rois, _, counts = _C_ops.generate_proposals(*operands, 15, 9, 0.6, 1.0, 1.0, False)
+    return pool_levels(features, rois, counts)
+
+
+def pool_levels(features, rois, counts):
     levels, numbers, restore = _C_ops.distribute_fpn_proposals(rois, counts, 2, 3, 3, 8, False)
     pooled = [
         _C_ops.roi_align(features, *level, 2, 2, 0.5, 2, True)
@@ -159,6 +192,9 @@ CASES = [
     Case("pd_op.while", lambda x: count(paddle.shape(x)[0], lambda i, y: [y + x[i]], x), X),
     Case("pd_op.while", nested, X, THREE, name="nested"),
     Case(["pd_op.while", "pd_op.if"], alternate, X, THREE, name="branching"),
+    Case("pd_op.while", handed_on, X, X, THREE, name="handed-on"),
+    Case("pd_op.while", rearranged, Input((4, 4)), Input((4, 4)), THREE, name="rearranged"),
+    Case("pd_op.while", lone_exchange, X, THREE, name="exchanged"),
     Case("pd_op.while", placeholder, X, THREE, name="placeholder"),
     Case("pd_op.while", placeholder, X, np.int64([0]), name="unset", raises="made no pass"),
     Case("pd_op.while", double, X, name="growing"),
@@ -174,8 +210,16 @@ CASES = [
     ),
     Case(
         "pd_op.distribute_fpn_proposals",
-        pool_levels,
+        pool_corners,
         *(Input((2, 2, 9, 9)), Input((7, 2), low=1, high=7), np.int32([3, 4])),
+        refuses=NO_NONZERO,
+    ),
+    Case(
+        ["pd_op.generate_proposals", "pd_op.distribute_fpn_proposals"],
+        pool_proposals,
+        *(Input((2, 2, 9, 9)), Input((2, 2, 3, 3)), Input((2, 8, 3, 3), low=-0.5, high=0.5)),
+        Input((3, 3, 2, 2), low=1, high=7, constant=True),
+        precisions=["fp32"],
         refuses=NO_NONZERO,
     ),
 ]

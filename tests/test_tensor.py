@@ -60,6 +60,11 @@ def running_sums(ctx, x):
     return ctx.loop(x.shape[0], state, body, collect=1)[2]
 
 
+def exchanges(ctx, x):
+    first, second, seen = ctx.loop(3, [x, x * 2], lambda a, b: [b, a, a], collect=1)
+    return ctx.concat([ctx.stack([first, second]), seen])
+
+
 def squares(ctx, x):
     return ctx.loop(2, [x], lambda value: [value * value])[0]
 
@@ -372,6 +377,7 @@ CASES = [
         LARGE,
         DIVISORS,
     ),
+    row("exchanges", exchanges, lambda x: paddle.stack([2 * x, x, x, 2 * x, x]), X),
     row("pinned-loop", pinned_loop, lambda x: 2 * x + 2, X),
     row("joined-pads", joined_pads, paddles_pads, X),
     row(

@@ -61,11 +61,21 @@ def count_only(net, x):
     return net.network.add_cast(net.network.add_shape(found).get_output(0), net.trt.float32)
 
 
+def exchanged(net, x):
+    loop = net.network.add_loop()
+    loop.add_trip_limit(constant(net, np.array(3, "int32")), net.trt.TripLimit.COUNT)
+    first, second = map(loop.add_recurrence, (constant(net, np.float32([5, 6])), x))
+    first.set_input(1, second.get_output(0))
+    second.set_input(1, first.get_output(0))
+    return loop.add_loop_output(second.get_output(0), net.trt.LoopOutput.LAST_VALUE)
+
+
 @pytest.mark.parametrize(
     ("build", "expected", "message"),
     [
         (plus_infinity, [np.inf, np.inf], "1e38"),
         (joined_pad, [7, 0, 2, 0, 2], "cannot concatenate a slice that has a fill value"),
+        (exchanged, [5, 6], "recurrences exchange theirs"),
         (count_only, [1, 1], "unless its coordinates are used"),
     ],
 )

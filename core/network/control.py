@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .tensor import Tensor
 
 WHILE = ("while",)
+VIEWS = [("reshape",), ("transpose",), ("slice",), ("expand",), ("cast",)]
 
 SPREAD = 2 * MAX_SHAPE_TENSOR
 
@@ -128,7 +129,18 @@ def _loop(
         if len(results) != len(first) + collect or (collect and not counted):
             raise ValueError(f"the loop's body returned {len(results)} tensors")
         updates = [_like(a, b) for a, b in zip(results, carried, strict=False)]
-        scans = results[len(first) :]
+        scans, returned = results[len(first) :], len(first)
+        if views := _views(updates, carried):
+            # TensorRT 8.6 updates the variables one by one, so one that takes over another's value
+            # may get the new one, and TensorRT-RTX fails to build some such loops. A select, on a
+            # test that the compiler cannot foresee, makes it copy first.
+            passes = ctx._source([1], FLOAT32)
+            always = (passes > -1).reshape()
+            for index in views:
+                updates[index] = always.where(updates[index], carried[index])
+            first.append(ctx.constant([0], FLOAT32))
+            carried.append(passes)
+            updates.append(passes + 1)
 
     def build(net: Any, *_: Any) -> list[Any]:
         trt, layer = net.trt, net.network.add_loop()
@@ -161,7 +173,19 @@ def _loop(
     shapes = [*(t.shape for t in first), *((limit, *t.shape) for t in scans)]
     typed = enumerate(zip(shapes, [*first, *scans], strict=True))
     outputs = [ctx._tensor(shape, t.dtype, node, index) for index, (shape, t) in typed]  # type: ignore[arg-type]
-    return outputs[0 if counted else 1 :]
+    return outputs[0 if counted else 1 : returned] + outputs[len(first) :]
+
+
+def _views(updates: Sequence[Tensor], carried: Sequence[Tensor]) -> list[int]:
+    """Return the places of the variables whose next value only rearranges a present one."""
+    present, found = {tensor._node for tensor in carried}, []
+    for index, (update, own) in enumerate(zip(updates, carried, strict=True)):
+        node = update._node
+        while node is not None and node.kind[:1] in VIEWS:
+            node = getattr(node.inputs[0], "_node", None)
+        if node in present and update._node is not own._node:
+            found.append(index)
+    return found
 
 
 def branch(

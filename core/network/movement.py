@@ -169,10 +169,8 @@ def _slice(
     known = not dynamic and mode == "STRICT_BOUNDS" and is_static(x.shape) and small()
     inputs = [x] if fill is None else [x, fill]
     options: dict[str, Any] = {"fold": fold, "symbolic": fold} if known else {}
-    vector_inputs = list(dynamic.values())
-    return derive(
-        x._ctx, build, inputs, sizes, x.dtype, sizes=vector_inputs, limits=hull(inputs), **options
-    )
+    options |= {"sizes": list(dynamic.values()), "limits": hull(inputs), "kind": ("slice",)}
+    return derive(x._ctx, build, inputs, sizes, x.dtype, **options)
 
 
 @bools_as_ints

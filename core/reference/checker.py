@@ -84,6 +84,14 @@ class _Checker:
             constants = (s.attrs["weights"] for s in sources if s and s.type == "CONSTANT")
             if any(data.size == 1 and not math.isfinite(data.item()) for data in constants):
                 yield f"{self._target} may replace its infinite operand with 1e38."
+        if layer.type == "RECURRENCE":
+            chain = [layer]
+            while (update := chain[-1].input(1)) and (source := self.regions.producer.get(update)):
+                if source is layer and len(chain) > 1:
+                    yield f"{self._target} loses a value where recurrences exchange theirs."
+                if source.type != "RECURRENCE" or source in chain:
+                    break
+                chain.append(source)
         if layer.type == "NON_ZERO":
             readers = (r for r in self.regions.layers if layer.outputs[0] in r.operands)
             if {reader.type for reader in readers} == {"SHAPE"}:
