@@ -1,5 +1,6 @@
 """Models as users have them: every layout loads alike, and every bad file names its cause."""
 
+import copy
 import json
 import pickle
 import shutil
@@ -46,6 +47,23 @@ def test_a_model_without_weights(rtx, tmp_path):
     with pytest.warns(UserWarning, match="no variable"):
         paddle.jit.save(paddle.nn.ReLU(), str(tmp_path / "net"), [paddle.static.InputSpec([2])])
     assert core.compile(tmp_path, device="reference")([-1.0, 2.0])[0].tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "SimpleRNN"])
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_recurrent_layer_whose_dropout_state_is_not_saved(rtx, tmp_path, kind, copied):
+    layer = getattr(paddle.nn, kind)(8, 5, 2, "bidirect", dropout=0.5)
+    layer = copy.deepcopy(layer) if copied else layer  # which renames the state
+    layer.eval()
+    expected = paddle.utils.flatten(layer(paddle.to_tensor(X[0])))
+    paddle.jit.save(
+        layer, str(tmp_path / "net"), [paddle.static.InputSpec([None, None, 8], name="x")]
+    )
+    shapes = {"x": ((1, 1, 8), X[0].shape, (4, 9, 8))}
+    compiled = core.compile(tmp_path, device="reference", shapes=shapes, fallback=False)
+    assert compiled.verify({"x": X[0]}).ok
+    for output, wanted in zip(compiled(X[0]), expected, strict=True):
+        np.testing.assert_allclose(output, wanted, rtol=1e-4, atol=1e-5)
 
 
 def test_a_legacy_model(rtx, tmp_path):

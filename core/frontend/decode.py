@@ -22,6 +22,7 @@ MAX_NESTING = 32
 PARAMETER = "p"
 INPUTS = ("pd_op.data", "pd_op.feed")
 FETCH = "pd_op.fetch"
+DROPOUT_STATE = "dropout_state__non_persistable"  # of recurrent layers: only training fills it
 
 
 def top_ops(document: Json) -> list[Json]:
@@ -66,7 +67,9 @@ def check(document: Json) -> None:
 
 
 def parameter_names(document: Json) -> list[str]:
-    return [saved["A"][3] for saved in top_ops(document) if saved["#"] == PARAMETER]
+    """Return the parameters that Paddle writes to the weights file: the persistable ones."""
+    parameters = (saved for saved in top_ops(document) if saved["#"] == PARAMETER)
+    return [saved["A"][3] for saved in parameters if saved["OA"][0]]
 
 
 def decode(
@@ -133,12 +136,14 @@ class _Decoder:
 
     def parameter(self, name: str, saved_type: Json) -> Value:
         value, data = types.read_type(saved_type), self.weight(name)
+        assert isinstance(value, Value)
+        if data is None and DROPOUT_STATE in name:
+            data = np.zeros([size or 0 for size in value.shape or ()], value.dtype)
         if data is None:
             raise Error(
                 f'parameter "{name}" has no value. Run the startup program or load the weights '
                 "first, and pass scope=... if they are not in the global scope."
             )
-        assert isinstance(value, Value)
         declared = value.shape or ()
         if data.dtype != value.dtype or (None not in declared and data.shape != declared):
             raise Error(
