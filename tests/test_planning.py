@@ -193,6 +193,22 @@ def test_a_tensor_array_on_paddle_spans_stages(build, program):
     assert_allclose(compiled(X)[0], np.concatenate([X, np.exp(X)]), rtol=1e-6)
 
 
+def test_control_flow_on_paddle_keeps_its_constants_for_the_next_call(build, program):
+    def function(x):
+        start, one = paddle.zeros([], "int64"), paddle.ones([2, 3])
+        passes = (x > 0).sum()
+        looped = paddle.static.nn.while_loop(
+            lambda i, *_: i < passes, lambda i, y, _: [i + 1, y * x, one], [start, one, x]
+        )
+        return *looped[1:], paddle.static.nn.cond(passes > 2, lambda: one, lambda: x), x + one
+
+    compiled = build(program(function, x=[2, 3]), disable_ops=["while", "if"])
+    for x in (X, -X, X, X * 0, X):
+        passes, one = (x > 0).sum(), np.ones_like(x)
+        expected = [x**passes, one if passes else x, one if passes > 2 else x, x + 1]
+        assert_allclose(compiled(x), expected, rtol=1e-6)
+
+
 def test_a_program_that_keeps_state_is_refused(program):
     def function(x):
         total = paddle.create_parameter([2, 3], "float32")

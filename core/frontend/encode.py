@@ -11,6 +11,8 @@ from .bridge import Json
 from .decode import FETCH, INPUTS, PARAMETER
 from .types import write_type
 
+YIELD = "cf.yield"
+
 
 def input_name(index: int) -> str:
     return f"input_{index}"
@@ -101,7 +103,7 @@ class _Encoder:
             self.known[value] = -next(self.numbers)
             args.append({"#": self.known[value], "TT": write_type(value)})
         body = self.ops(block.ops)
-        body.append(_op("cf.yield", [self.use(value, body) for value in block.outputs], []))
+        body.append(_op(YIELD, [self.use(value, body) for value in block.outputs], []))
         return {
             "#": f"region_{index}",
             "blocks": [{"#": f"block_{index}", "args": args, "ops": body}],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..errors import Error
 from ..graph import Array, Block, Op, Value, flatten
 from . import bridge
 from .bridge import Json
-from .encode import encode, input_name
+from .encode import YIELD, encode, input_name
 
 CHUNK = 200  # ops per program where many results are wanted; Paddle's setup is quadratic in it
 
@@ -78,13 +78,12 @@ def _reported() -> Iterator[None]:
 
 
 def _copy_mutated(block: Any) -> None:
-    """Give each in-place op a copy to overwrite, since the graph may read the original again."""
+    """Give ops copies of what they overwrite or free, since the original may be read again."""
     pir = bridge.native().pir
     for op in block.ops:
         for inner in op.blocks():
             _copy_mutated(inner)
-        schema = bridge.schema(op.name()) if op.name().endswith("_") else None
-        for index in set(schema.inplace.values()) if schema else ():
+        for index in _mutated(op):
             source = op.operand_source(index)
             if source.initialized() and source.is_dense_tensor_type():
                 callers = pir.get_current_insertion_point()
@@ -94,6 +93,13 @@ def _copy_mutated(block: Any) -> None:
                         op.operand(index).set_source(pir.ops.assign(source))
                 finally:
                     pir.set_insertion_point(callers)
+
+
+def _mutated(op: Any) -> Iterable[int]:
+    if op.name() == YIELD or list(op.blocks()):  # blocks take over what enters and leaves them
+        return range(op.num_operands())
+    schema = bridge.schema(op.name()) if op.name().endswith("_") else None
+    return set(schema.inplace.values()) if schema else ()
 
 
 @contextmanager
