@@ -146,6 +146,11 @@ def lstm(x):
     return paddle.nn.LSTM(4, 3, direction="bidirect")(x)
 
 
+def cells(x):
+    nn = paddle.nn
+    return nn.BiRNN(nn.LSTMCell(4, 3), nn.LSTMCell(4, 3))(x)
+
+
 def detect(x, sizes):
     boxes, scores = paddle.vision.ops.yolo_box(x, sizes, [10, 13, 33, 23], 2, 0.1, 32)
     attrs = 0.2, 20, 10, 0.4, True, 1.0, -1
@@ -202,6 +207,7 @@ CASES = [
     Case(["pd_op.while", "pd_op.array_to_tensor"], collect, X, name="array"),
     Case("pd_op.while", decode, X, np.array(2), name="decoder"),
     Case("pd_op.rnn", lstm, Input((1, 1, 4), (2, 5, 4), (3, 8, 4)), name="layer"),
+    Case("pd_op.while", cells, Input((1, 3, 4), (2, 3, 4), (3, 3, 4)), name="cells"),
     Case(
         "pd_op.multiclass_nms3",
         detect,

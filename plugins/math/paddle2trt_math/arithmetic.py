@@ -47,6 +47,11 @@ def scale(
     return x * factor + offset if bias_after_scale else (x + offset) * factor
 
 
+@family.converter("pd_op.increment", "pd_op.increment_", priority=-1)
+def increment(x: Tensor, *, value: float, ctx: Context) -> Tensor:
+    return x + ctx.constant(value, x.dtype)
+
+
 @family.converter("pd_op.clip", "pd_op.clip_")
 def clip(x: Tensor, low: Tensor, high: Tensor, *, ctx: Context) -> Tensor:
     low, high = low.reshape(), high.reshape()

@@ -95,6 +95,18 @@ def p_norm(
         return norm.cast(x.dtype)
 
 
+@family.converter("pd_op.logsumexp", priority=-1)
+def logsumexp(
+    x: Tensor, *, axis: list[int], keepdim: bool, reduce_all: bool, ctx: Context
+) -> Tensor:
+    axes = None if reduce_all or not axis else axis
+    with ctx.fp32():
+        wide = x.cast("float32")
+        largest = wide.max(axes, True)
+        total = (wide - largest).unary("exp").sum(axes, keepdim)
+        return (total.unary("log") + largest.reshape(*total.shape)).cast(x.dtype)
+
+
 @family.converter("pd_op.cumsum", "pd_op.cumsum_")
 def cumsum(x: Tensor, axis: Tensor, *, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:
     if x.ndim == 0:  # Paddle copies it, even if the sum is exclusive

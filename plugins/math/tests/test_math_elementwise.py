@@ -94,6 +94,11 @@ CASES = [
         *(SCALAR, ints("int32"), floats(-2.5)),
         name="tensor",
     ),
+    Case(
+        ["pd_op.increment", "pd_op.increment_"],
+        lambda x, n: [ops.increment(x, 0.5), ops.increment(n, -2.5), ops.increment_(n + n, 3)],
+        *(floats(1.25), np.int64([2**24 + 1])),
+    ),
     Case("pd_op.clip", clips, X),
     Case("pd_op.clip", lambda *xs: [clips(x) for x in xs], ints(), ints("int32"), name="ints"),
     Case("pd_op.clip", paddle.clip, X, floats(-1), floats(0.5), name="tensors"),

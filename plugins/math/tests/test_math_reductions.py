@@ -84,6 +84,10 @@ CASES = [
         Input(*SHAPES, low=-900, high=900),
         name="squares-beyond-fp16",
     ),
+    reductions("logsumexp", X),
+    reductions("logsumexp", Input(*SHAPES, low=-900, high=900), name="beyond-exp"),
+    reductions("logsumexp", Input(()), forms=FORMS[:2], name="0d"),
+    reductions("logsumexp", np.float32([[-np.inf, 1, 2]]), forms=[(1, False)], name="masked"),
     Case("pd_op.cumsum", running_sums(1), X),
     Case(
         "pd_op.cumsum", running_sums(-1, flatten=True), Input((1, 2), (2, 2), (2, 4)), name="flat"

@@ -88,3 +88,19 @@ def grid_sample(
             taps.append([(at, ((at < 0) | (at > size - 1)).where(0, w)) for at, w in near])
         image = ctx.arange(x.shape[0]).reshape(-1, *[1] * (x.ndim - 2))
         return blend(x, image, taps).moveaxis(-1, 1)
+
+
+@family.converter("pd_op.affine_grid", priority=-1)
+def affine_grid(theta: Tensor, shape: Tensor, *, align_corners: bool, ctx: Context) -> Tensor:
+    sizes = shape.dims()[2:]
+    if align_corners and 1 in sizes:
+        raise Unsupported("an axis of one pixel has no two corners to align, and Paddle gives NaN")
+    with ctx.fp32():  # sums, since a matrix product would round the positions to TF32
+        matrix = theta.cast("float32").reshape(theta.shape[0], *[1] * len(sizes), *theta.shape[1:])
+        grid = matrix[..., -1]
+        for axis, size in enumerate(sizes):
+            span = ctx.constant(size - align_corners, "float32")
+            unit = (ctx.arange(size) * 2 - (size - 1)).cast("float32") / span
+            column = len(sizes) - 1 - axis
+            grid += unit.reshape(size, *[1] * (column + 1)) * matrix[..., column]
+        return grid.cast(theta.dtype)

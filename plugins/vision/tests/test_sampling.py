@@ -10,6 +10,7 @@ IMAGES = Input((1, 2, 1, 2), (2, 2, 5, 4), (3, 2, 6, 9))
 GRID = Input((1, 1, 2, 2), (2, 4, 3, 2), (3, 5, 6, 2), low=-2.5, high=2.5)
 VOLUMES = Input((1, 2, 1, 2, 2), (2, 2, 3, 5, 4), (2, 2, 4, 6, 5))
 VOLUME_GRID = Input((1, 1, 1, 2, 3), (2, 2, 4, 3, 3), (2, 3, 5, 4, 3), low=-1.6, high=1.6)
+THETA, ONE_ROW = Input((2, 2, 3)), [2, 1, 1, 4]
 HALVES = np.float32(np.stack(np.meshgrid(*[np.arange(-12, 13) / 8] * 2), -1)[None])
 
 
@@ -43,7 +44,22 @@ def output_size(size, window):
     return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
 
 
+def affine(theta, shape, forms=(True, False)):
+    return [_C_ops.affine_grid(theta, shape, aligned) for aligned in forms]
+
+
 CASES = [
+    Case(
+        "pd_op.affine_grid",
+        affine,
+        Input((1, 2, 3), (2, 2, 3), (3, 2, 3)),
+        Input(values=([1, 3, 2, 2], [2, 3, 5, 4], [3, 3, 6, 9])),
+    ),
+    Case(
+        "pd_op.affine_grid", lambda x: affine(x, [2, 1, 3, 4, 5]), Input((2, 3, 4)), name="volume"
+    ),
+    Case("pd_op.affine_grid", lambda x: affine(x, ONE_ROW, [False]), THETA, name="one-row"),
+    Case("pd_op.affine_grid", lambda x: affine(x, ONE_ROW), THETA, refuses="corners", name="nan"),
     deformable("plain", (3, 3), [1, 1], [1, 1], [1, 1]),
     deformable("grouped", (2, 3), [2, 1], [1, 2], [1, 2], parts=4, groups=2),
     deformable("unmasked", (3, 1), [1, 2], [2, 0], [2, 1], parts=2, masked=False),
