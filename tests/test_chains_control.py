@@ -162,12 +162,23 @@ def pool_corners(features, corners, counts):
     return pool_levels(features, paddle.concat([corners, corners * 3], 1), counts)
 
 
-def pool_proposals(features, scores, deltas, corners):
-    """The middle of a two-stage detector, where the data decides the number of boxes."""
+def propose(scores, deltas, corners):
     anchors, sizes = paddle.concat([corners, corners * 3], -1), paddle.full([2, 2], 18.0)
     operands = scores, deltas, sizes, anchors, paddle.ones_like(anchors)
     rois, _, counts = _C_ops.generate_proposals(*operands, 15, 9, 0.6, 1.0, 1.0, False)
-    return pool_levels(features, rois, counts)
+    return rois, counts
+
+
+def pool_proposals(features, *heads):
+    """The middle of a two-stage detector, where the data decides the number of boxes."""
+    return pool_levels(features, *propose(*heads))
+
+
+def two_stages(features, *heads):
+    rois, counts = propose(*heads)
+    scores = pool_levels(features, rois, counts).mean([2, 3])
+    boxes = paddle.stack([rois, rois * 0.5], 1)
+    return _C_ops.multiclass_nms3(boxes, scores, counts, -0.2, -1, 6, 0.4, True, 1.0, -1)
 
 
 def pool_levels(features, rois, counts):
@@ -179,6 +190,10 @@ def pool_levels(features, rois, counts):
     return paddle.gather(paddle.concat(pooled), restore.flatten())
 
 
+TWO_STAGE_INPUTS = (
+    *(Input((2, 2, 9, 9)), Input((2, 2, 3, 3)), Input((2, 8, 3, 3), low=-0.5, high=0.5)),
+    Input((3, 3, 2, 2), low=1, high=7, constant=True),
+)
 CASES = [
     Case("pd_op.if", lambda x: computed(x, x * 0.5), RAGGED, name="computed"),
     Case("pd_op.if", computed, X, X, name="two-inputs"),
@@ -223,8 +238,15 @@ CASES = [
     Case(
         ["pd_op.generate_proposals", "pd_op.distribute_fpn_proposals"],
         pool_proposals,
-        *(Input((2, 2, 9, 9)), Input((2, 2, 3, 3)), Input((2, 8, 3, 3), low=-0.5, high=0.5)),
-        Input((3, 3, 2, 2), low=1, high=7, constant=True),
+        *TWO_STAGE_INPUTS,
+        precisions=["fp32"],
+        refuses=NO_NONZERO,
+    ),
+    Case(
+        ["pd_op.generate_proposals", "pd_op.multiclass_nms3"],
+        two_stages,
+        *TWO_STAGE_INPUTS,
+        name="two-stages",
         precisions=["fp32"],
         refuses=NO_NONZERO,
     ),

@@ -4,7 +4,7 @@ from core import Context, Dim, Tensor, Unsupported
 
 from .boxes import membership
 from .registry import family
-from .suppression import ABSENT, leading, marks, pad_end, pick_greedily
+from .suppression import ABSENT, MAX_CANDIDATES, leading, marks, pad_end, pick_greedily, ranked
 
 
 @family.converter("pd_op.multiclass_nms3", needs_layer="NonZero")
@@ -25,10 +25,8 @@ def multiclass_nms3(
     """Scores are [image, class, box], or [box, class] with `rois_num` and a box for each class."""
     if not Dim.bounds(bboxes.shape[-1])[0] <= 4 <= Dim.bounds(bboxes.shape[-1])[1]:
         raise Unsupported("it suppresses polygons, and only boxes of 4 coordinates are converted")
-    if scores.ndim == 2 and ctx.trt_version.matches("8.x"):
-        raise Unsupported("TensorRT 8's builder fails on the form that takes rois_num")
     with ctx.fp32():
-        original, by_roi = scores, scores.ndim == 2
+        by_roi = scores.ndim == 2
         if by_roi:
             member = membership(ctx, rois_num, scores.shape[0])
             scores = member[:, None].where(scores.transpose(1, 0), ABSENT)
@@ -60,9 +58,11 @@ def multiclass_nms3(
             best, where = leading(ctx, kept.reshape(images, places), keep_top_k)
             valid = marks(ctx, where, best > ABSENT, places).reshape(kept.shape)
         if by_roi:  # within a class, these come in the order of the input
-            valid = marks(ctx, at, valid, size)
-            at = ctx.arange(size).expand(valid.shape)
-            kept = original.transpose(1, 0).expand(valid.shape)
+            if (most := Dim.bounds(kept.shape[-1])[1]) > MAX_CANDIDATES:
+                raise Unsupported(f"it would sort {most} detections of a class; set keep_top_k")
+            earliest, order = ranked(ctx, valid.where(-at.cast("float32"), ABSENT), most)
+            at, kept = at.gather_elements(order, -1), kept.gather_elements(order, -1)
+            valid = earliest > ABSENT
         index = rows(at)
         columns = ctx.stack([labels.cast(kept.dtype).expand(kept.shape), kept], -1)
         detections = ctx.concat([columns, table.gather(index)], -1)

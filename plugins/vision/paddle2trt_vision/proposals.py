@@ -8,11 +8,10 @@ from core import Context, Dim, Op, Tensor, Unsupported, Value
 
 from .boxes import area, extents, membership, sides
 from .registry import family
-from .suppression import ABSENT, marks, pick_greedily, ranked, survivors
+from .suppression import ABSENT, MAX_CANDIDATES, marks, pick_greedily, ranked, survivors
 
 MAX_GROWTH = math.log(1000 / 16)
 MAX_COMPARED = 6000  # every pair of candidates is compared, so memory grows with the square
-MAX_CANDIDATES = 1 << 16
 
 
 def _decode(anchors: Tensor, deltas: Tensor, extra: int) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from .boxes import TOTAL, overlap, sides
 
 ABSENT = -1e38  # the score of a place that holds no candidate
 MAX_TOPK = 3840
+MAX_CANDIDATES = 1 << 16  # for `ranked`, which adds layers for each MAX_TOPK of them
 
 
 def pad_end(x: Tensor, count: Size, value: float = 0) -> Tensor:

@@ -22,6 +22,12 @@ def tied(rng, shape):
     return rng.integers(0, 8, shape) / 8
 
 
+def rois(*counts):
+    """Boxes and scores of three classes, at min, opt and max."""
+    shapes = [(count, 3) for count in counts]
+    return Input(*[(*shape, 4) for shape in shapes], data=boxes), Input(*shapes, data=tied)
+
+
 def nms(name, *inputs, floor=0.3, top=-1, keep=-1, iou=0.3, unit=True, eta=1.0, skip=-1, **options):
     def function(bboxes, scores, counts=None):
         return _C_ops.multiclass_nms3(
@@ -32,15 +38,10 @@ def nms(name, *inputs, floor=0.3, top=-1, keep=-1, iou=0.3, unit=True, eta=1.0, 
     return Case("pd_op.multiclass_nms3", function, *inputs, name=name, **options)
 
 
-NOT_BY_ROI = NO_NONZERO | {"8.x": "the form that takes rois_num"}
 BOX_SHAPES, SCORE_SHAPES = [(1, 1, 4), (2, 30, 4), (3, 50, 4)], [(1, 3, 1), (2, 3, 30), (3, 3, 50)]
 BOXES, SCORES = Input(*BOX_SHAPES, data=boxes), Input(*SCORE_SHAPES, low=0, high=1)
 TIED = Input(*SCORE_SHAPES, data=tied)
-ROIS = (
-    Input((1, 3, 4), (20, 3, 4), (40, 3, 4), data=boxes),
-    Input((1, 3), (20, 3), (40, 3), data=tied),
-    Input(dtype="int32", values=([0, 0, 1], [12, 0, 8], [20, 5, 15])),
-)
+ROIS = *rois(1, 20, 40), Input(dtype="int32", values=([0, 0, 1], [12, 0, 8], [20, 5, 15]))
 
 CASES = [
     nms("unlimited", BOXES, SCORES),
@@ -51,8 +52,16 @@ CASES = [
     nms("pixels", Input(*BOX_SHAPES, data=degenerate), SCORES, unit=False, iou=0.1),
     nms("nothing", BOXES, SCORES, floor=2.0, top=10, keep=5),
     nms("keep-none", BOXES, SCORES, keep=0),
-    nms("rois", *ROIS, top=10, keep=8, skip=0, refuses=NOT_BY_ROI),
-    nms("rois-unlimited", *ROIS, refuses=NOT_BY_ROI),
+    nms("rois", *ROIS, top=10, keep=8, skip=0),
+    nms("rois-unlimited", *ROIS),
+    nms("rois-counted-on-device", *rois(10, 20, 40), np.int32([6, 0, 4]), keep=8),
+    nms("rois-none", *rois(0, 3, 5), np.int32([0]), keep=8),
+    nms(
+        "rois-too-many",
+        *rois(2, 2, 70_000),
+        np.int32([2]),
+        refuses=NO_NONZERO | {">=8": "set keep_top_k"},
+    ),
     nms(
         "beyond-topk",
         Input((1, 6000, 4), data=boxes),
