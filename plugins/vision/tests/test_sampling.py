@@ -44,22 +44,23 @@ def output_size(size, window):
     return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
 
 
-def affine(theta, shape, forms=(True, False)):
-    return [_C_ops.affine_grid(theta, shape, aligned) for aligned in forms]
+def affine(name, *inputs, shape=None, forms=(True, False), refuses=None):
+    def function(theta, sizes=shape):
+        return [_C_ops.affine_grid(theta, sizes, aligned) for aligned in forms]
+
+    refusals = {"8.x": ">=10", ">=10": refuses}
+    return Case("pd_op.affine_grid", function, *inputs, name=name, refuses=refusals)
 
 
 CASES = [
-    Case(
-        "pd_op.affine_grid",
-        affine,
+    affine(
+        "dynamic",
         Input((1, 2, 3), (2, 2, 3), (3, 2, 3)),
         Input(values=([1, 3, 2, 2], [2, 3, 5, 4], [3, 3, 6, 9])),
     ),
-    Case(
-        "pd_op.affine_grid", lambda x: affine(x, [2, 1, 3, 4, 5]), Input((2, 3, 4)), name="volume"
-    ),
-    Case("pd_op.affine_grid", lambda x: affine(x, ONE_ROW, [False]), THETA, name="one-row"),
-    Case("pd_op.affine_grid", lambda x: affine(x, ONE_ROW), THETA, refuses="corners", name="nan"),
+    affine("volume", Input((2, 3, 4)), shape=[2, 1, 3, 4, 5]),
+    affine("one-row", THETA, shape=ONE_ROW, forms=[False]),
+    affine("no-corners", THETA, shape=ONE_ROW, refuses="two corners"),
     deformable("plain", (3, 3), [1, 1], [1, 1], [1, 1]),
     deformable("grouped", (2, 3), [2, 1], [1, 2], [1, 2], parts=4, groups=2),
     deformable("unmasked", (3, 1), [1, 2], [2, 0], [2, 1], parts=2, masked=False),
