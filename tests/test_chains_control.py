@@ -10,6 +10,7 @@ from paddle.tensor.manipulation import tensor_array_to_tensor
 from core.testing import Case, Input
 
 NO_NONZERO = {"rtx": "lacks the NonZero layer"}
+NO_LOOP = {"rtx": "has no bound", "8.x": "where the data decides a size"}
 X = Input((1, 4), (3, 4), (5, 4))
 RAGGED = Input((2, 2), (3, 4), (6, 5))
 THREE = np.int64([3])
@@ -142,6 +143,15 @@ def decode(x, stop):
     return paddle.slice(table, [1], [0], [i])
 
 
+def positives(x):
+    return paddle.gather_nd(x, paddle.nonzero(x > 0))
+
+
+def loop_reading_positives(x, n):
+    found = positives(x)
+    return count(n, lambda _, y: [y + (found * y).mean()], x.max())
+
+
 def lstm(x):
     return paddle.nn.LSTM(4, 3, direction="bidirect")(x)
 
@@ -172,6 +182,10 @@ def propose(scores, deltas, corners):
 def pool_proposals(features, *heads):
     """The middle of a two-stage detector, where the data decides the number of boxes."""
     return pool_levels(features, *propose(*heads))
+
+
+def pool_adaptively(features, *heads):
+    return _C_ops.roi_align(features, *propose(*heads), 2, 2, 0.5, 0, True)
 
 
 def two_stages(features, *heads):
@@ -221,6 +235,19 @@ CASES = [
     Case("pd_op.while", double, X, THREE, name="growing-unknown", refuses="one shape"),
     Case(["pd_op.while", "pd_op.array_to_tensor"], collect, X, name="array"),
     Case("pd_op.while", decode, X, np.array(2), name="decoder"),
+    *(
+        Case("pd_op.while", function, Input((3, 4)), THREE, name=name, refuses=NO_LOOP)
+        for name, function in {
+            "carries-found": lambda x, n: count(n, lambda _, y: [y * 0.5], positives(x)),
+            "carries-joined": lambda x, n: count(
+                n, lambda _, y: [y * 0.5], paddle.concat([positives(x), x[0]])
+            ),
+            "reads-found": loop_reading_positives,
+        }.items()
+    ),
+    Case(
+        "pd_op.roi_align", pool_adaptively, *TWO_STAGE_INPUTS, precisions=["fp32"], refuses=NO_LOOP
+    ),
     Case("pd_op.rnn", lstm, Input((1, 1, 4), (2, 5, 4), (3, 8, 4)), name="layer"),
     Case("pd_op.while", cells, Input((1, 3, 4), (2, 3, 4), (3, 3, 4)), name="cells"),
     Case(

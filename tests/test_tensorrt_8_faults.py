@@ -70,12 +70,25 @@ def exchanged(net, x):
     return loop.add_loop_output(second.get_output(0), net.trt.LoopOutput.LAST_VALUE)
 
 
+def doubled_places(net, x):
+    found = net.network.add_non_zero(x).get_output(0)
+    loop = net.network.add_loop()
+    loop.add_trip_limit(constant(net, np.array(3, "int32")), net.trt.TripLimit.COUNT)
+    carried = loop.add_recurrence(net.network.add_cast(found, net.trt.float32).get_output(0))
+    places = carried.get_output(0)
+    twice = net.network.add_elementwise(places, places, net.trt.ElementWiseOperation.SUM)
+    carried.set_input(1, twice.get_output(0))
+    last = loop.add_loop_output(places, net.trt.LoopOutput.LAST_VALUE).get_output(0)
+    return net.network.add_reduce(last, net.trt.ReduceOperation.SUM, 1, False)
+
+
 @pytest.mark.parametrize(
     ("build", "expected", "message"),
     [
         (plus_infinity, [np.inf, np.inf], "1e38"),
         (joined_pad, [7, 0, 2, 0, 2], "cannot concatenate a slice that has a fill value"),
         (exchanged, [5, 6], "recurrences exchange theirs"),
+        (doubled_places, [8], "where the data decides a size"),
         (count_only, [1, 1], "unless its coordinates are used"),
     ],
 )

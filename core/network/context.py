@@ -102,7 +102,10 @@ class Context:
             raise Unsupported(f"TensorRT-RTX lacks the {layer_name} layer, which this op needs")
         if self._depth:
             raise Unsupported(f"TensorRT has no {layer_name} layer inside a loop or a branch")
-        return dim.unknown(0, Dim.bounds(limit)[1])
+        size = dim.unknown(0, Dim.bounds(limit)[1])
+        if isinstance(size, Dim):
+            size._data = True
+        return size
 
     def call(self, block: Block, args: Sequence[Any] = ()) -> list[Any]:
         """Convert one of the op's blocks on `args`, and return its outputs."""

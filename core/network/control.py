@@ -169,11 +169,20 @@ def _loop(
         return outputs
 
     outer, _ = _needs([*updates, *scans], start)
+    if not ctx.trt_version._wide and any(map(_sized_by_data, (*trips, *first, *outer))):
+        raise Unsupported("TensorRT 8 computes loops wrongly where the data decides a size")
     node = ctx._node(build, (*trips, *first, *outer), None, () if counted else WHILE)
     shapes = [*(t.shape for t in first), *((limit, *t.shape) for t in scans)]
     typed = enumerate(zip(shapes, [*first, *scans], strict=True))
     outputs = [ctx._tensor(shape, t.dtype, node, index) for index, (shape, t) in typed]  # type: ignore[arg-type]
     return outputs[0 if counted else 1 : returned] + outputs[len(first) :]
+
+
+def _sized_by_data(item: Tensor | Dim) -> bool:
+    if isinstance(item, Dim):
+        return item._data
+    elements = () if item._sizes is None else item._sizes.flat
+    return any(map(Dim.from_data, (*item.shape, *elements)))
 
 
 def _views(updates: Sequence[Tensor], carried: Sequence[Tensor]) -> list[int]:

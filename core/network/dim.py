@@ -25,7 +25,17 @@ class Dim:
     To decide at run time, use `Dim.less`, `Dim.equal`, `Dim.select`, `Dim.min` and `Dim.max`.
     """
 
-    __slots__ = ("__weakref__", "_args", "_hi", "_kind", "_lo", "_samples", "_serial", "_wide")
+    __slots__ = (
+        "__weakref__",
+        "_args",
+        "_data",
+        "_hi",
+        "_kind",
+        "_lo",
+        "_samples",
+        "_serial",
+        "_wide",
+    )
     __array_ufunc__ = None
     _serials: ClassVar = count()
     _interned: ClassVar[WeakValueDictionary[Any, Dim]] = WeakValueDictionary()
@@ -34,6 +44,7 @@ class Dim:
         self._kind, self._args, self._lo, self._hi, self._samples = kind, args, lo, hi, samples
         self._serial = next(self._serials)
         self._wide = False  # saturated to int32, and so only good for clamping
+        self._data = False  # it follows from the size of a result that the data decides
 
     def __repr__(self) -> str:
         return f"Dim({self._lo}..{self._hi})"
@@ -93,6 +104,11 @@ class Dim:
     def bounds(size: Size) -> tuple[int, int]:
         """Return a lower and an upper limit of `size` over the shape ranges."""
         return (size._lo, size._hi) if isinstance(size, Dim) else (int(size), int(size))
+
+    @staticmethod
+    def from_data(size: Size) -> bool:
+        """Say whether data inside the engine decides `size`, as it does after `nonzero`."""
+        return isinstance(size, Dim) and size._data
 
     @staticmethod
     def min(first: Size, second: Size) -> Size:
@@ -187,6 +203,7 @@ def _node(kind: str, args: tuple[Size, ...], lo: int, hi: int, compute: Callable
     dim = Dim._interned.get((kind, args))
     if dim is None:
         dim = Dim._interned[kind, args] = Dim(kind, args, lo, hi, _evaluate(compute, args))
+        dim._data = any(map(Dim.from_data, args))
     return dim
 
 
@@ -233,6 +250,7 @@ def _polynomial(terms: Terms) -> Size:
     known = [column for column in columns if column is not None]
     totals = tuple(map(sum, zip(*known, strict=True))) if len(known) == len(columns) else None
     dim = Dim._interned[items] = Dim("sum", items, lo, hi, totals)
+    dim._data = any(factor._data for factors, _ in items for factor in factors)
     return dim
 
 

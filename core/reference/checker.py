@@ -92,10 +92,26 @@ class _Checker:
                 if source.type != "RECURRENCE" or source in chain:
                     break
                 chain.append(source)
+            if self._sized_by_data(layer.operands[0]):
+                yield f"{self._target} computes loops wrongly where the data decides a size."
         if layer.type == "NON_ZERO":
             readers = (r for r in self.regions.layers if layer.outputs[0] in r.operands)
             if {reader.type for reader in readers} == {"SHAPE"}:
                 yield f"{self._target} cannot build it unless its coordinates are used too."
+
+    def _sized_by_data(self, tensor: Tensor) -> bool:
+        """Say whether a dynamic axis comes from NonZero, through layers that keep their sizes."""
+        pending, seen = [tensor], {tensor}
+        while pending:
+            source = self.regions.producer.get(tensor := pending.pop())
+            if source is None or -1 not in (tensor.shape or ()):
+                continue
+            if source.type == "NON_ZERO":
+                return True
+            if source.type in rules.KEEP_SIZES.split():
+                pending += set(source.operands) - seen
+                seen.update(source.operands)
+        return False
 
     def _availability(self, layer: Layer) -> Iterator[str]:
         for key in _keys(layer):
