@@ -102,8 +102,17 @@ class Planner:
                     + "\nAllow the fallback, or install a plugin for them."
                 )
             tunings = [self._place(graph, ports) for ports in self.further_ports]
-            traced = (sweep.replaced, placer, tunings)
-            return Plan(self.source, graph, self.ports, stages, names, *traced, report)
+            return Plan(
+                self.source,
+                graph,
+                self.ports,
+                stages,
+                names,
+                sweep.replaced,
+                placer,
+                tunings,
+                report,
+            )
 
     def _place(self, graph: Graph, ports: list[Port]) -> Placer:
         ops = list(walk(graph.block))

@@ -6,6 +6,8 @@ import numpy as np
 import paddle
 import pytest
 
+from core.building import engine
+from core.building.profiles import opt_shapes
 from core.registry.versions import installed
 from core.runtime.cuda import device_count
 
@@ -45,6 +47,20 @@ def program():
         return main
 
     return make
+
+
+@pytest.fixture
+def networks(monkeypatch):
+    """Each network that the test goes on to make, with the opt shapes of its profiles."""
+    found = []
+
+    def make_network(plan, stage, *rest, make=engine.make_network):
+        made = make(plan, stage, *rest)
+        found.append((made, opt_shapes(plan, stage, made)))
+        return made
+
+    monkeypatch.setattr(engine, "make_network", make_network)
+    return found
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,6 @@ import pytest
 from paddle.static.nn import cond, while_loop
 
 import core
-from core.building import engine
 from core.testing import Case, Input
 
 INEXACT = 2049.0  # float16 has 2048 and 2050
@@ -99,19 +98,12 @@ def test_float16_is_rounded(case, prove):
     [("8.x", "fp32", False), ("8.x", "fp16", True), ("10.x", "fp32", True)],
 )
 def test_only_tensorrt_8_in_fp32_is_denied_float16(
-    version, precision, allowed, rtx, program, monkeypatch
+    version, precision, allowed, rtx, program, networks
 ):
-    nets = []
-
-    def make_network(*arguments, make=engine.make_network):
-        nets.append((made := make(*arguments)).net)
-        return made
-
-    monkeypatch.setattr(engine, "make_network", make_network)
     kinds = {"x": "float16", "y": "float32"}
     model = program(lambda x, y: (paddle.concat([x, y.cast("float16")]), x), kinds, x=[2], y=[2])
     compiled = core.compile(model, version, precision=precision, device="reference")
     joined, same = compiled(np.float16([2, 3]), np.float32([INEXACT, 0.5]))
     assert joined.dtype == same.dtype == "float16"
     assert (joined.tolist(), same.tolist()) == ([2, 3, 2048, 0.5], [2, 3])
-    assert [net._half for net in nets] == [allowed]
+    assert [made.net._half for made, _ in networks] == [allowed]

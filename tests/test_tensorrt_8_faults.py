@@ -5,8 +5,6 @@ import paddle
 import pytest
 
 import core
-from core.building import engine
-from core.building.profiles import opt_shapes
 
 LARGE = np.int32([2**30 + 4, 2**30 + 1])
 
@@ -110,18 +108,8 @@ def test_networks_that_only_8_rejects(run, build, expected, message):
         ("10.x", 1, [1], [1]),
     ],
 )
-def test_a_stack_of_one_matrix_is_tuned_as_two(
-    version, heads, opts, tuned, rtx, program, monkeypatch
-):
-    batches = []
-
-    def make_network(plan, stage, *rest, make=engine.make_network):
-        made = make(plan, stage, *rest)
-        batches.extend(shapes["x"][0] for shapes in opt_shapes(plan, stage, made))
-        return made
-
-    monkeypatch.setattr(engine, "make_network", make_network)
+def test_a_stack_of_one_matrix_is_tuned_as_two(version, heads, opts, tuned, rtx, program, networks):
     model = program(lambda x: x @ x, x=[-1, heads, 4, 4])
     least, *middle, most = ((batch, heads, 4, 4) for batch in (1, *opts, 3))
     core.compile(model, version, shapes={"x": (least, middle, most)}, device="reference")
-    assert batches == tuned
+    assert [shapes["x"][0] for _, profiles in networks for shapes in profiles] == tuned

@@ -44,7 +44,13 @@ class Dim:
         self._kind, self._args, self._lo, self._hi, self._samples = kind, args, lo, hi, samples
         self._serial = next(self._serials)
         self._wide = False  # saturated to int32, and so only good for clamping
-        self._data = False  # it follows from the size of a result that the data decides
+        self._data: bool = any(part._data for part in self._parts())  # see `from_data`
+
+    def _parts(self) -> list[Dim]:
+        """Return the sizes that this one is computed from."""
+        if self._kind == "sum":
+            return [factor for factors, _ in self._args for factor in factors]
+        return [] if self._kind == "read" else [arg for arg in self._args if isinstance(arg, Dim)]
 
     def __repr__(self) -> str:
         return f"Dim({self._lo}..{self._hi})"
@@ -203,7 +209,6 @@ def _node(kind: str, args: tuple[Size, ...], lo: int, hi: int, compute: Callable
     dim = Dim._interned.get((kind, args))
     if dim is None:
         dim = Dim._interned[kind, args] = Dim(kind, args, lo, hi, _evaluate(compute, args))
-        dim._data = any(map(Dim.from_data, args))
     return dim
 
 
@@ -250,7 +255,6 @@ def _polynomial(terms: Terms) -> Size:
     known = [column for column in columns if column is not None]
     totals = tuple(map(sum, zip(*known, strict=True))) if len(known) == len(columns) else None
     dim = Dim._interned[items] = Dim("sum", items, lo, hi, totals)
-    dim._data = any(factor._data for factors, _ in items for factor in factors)
     return dim
 
 

@@ -164,12 +164,7 @@ class Net:
             return item._node.needs
         if item in self._axes:
             return ()
-        if item._kind == "read":
-            return item._args[:1]
-        parts = (
-            (f for factors, _ in item._args for f in factors) if item._kind == "sum" else item._args
-        )
-        return [part for part in parts if isinstance(part, Dim)]
+        return item._args[:1] if item._kind == "read" else item._parts()
 
     def _add(self, tensor: Tensor) -> None:
         node = tensor._node

@@ -136,7 +136,7 @@ class Gpu:
         with self._lock:
             if self._lent_bytes + size > MAX_PINNED:
                 return None
-            if block := next((block for block in self._idle[::-1] if block[0] == size), None):
+            if block := next((block for block in reversed(self._idle) if block[0] == size), None):
                 self._idle.remove(block)
             else:
                 while self._pinned_bytes + size > MAX_PINNED:

@@ -15,8 +15,6 @@ import pytest
 from cuda.bindings import driver
 
 import core
-from core.building import engine as building
-from core.building.profiles import opt_shapes
 from core.reference import Evaluator
 from core.runtime import compiled, cuda, kernels
 
@@ -152,7 +150,7 @@ class MockAdapter:
 
 
 @pytest.fixture(params=["mock", "gpu"])
-def deploy(request, monkeypatch):
+def deploy(request, monkeypatch, networks):
     """Return a function like `core.compile`, for a model that runs through the CUDA runtime."""
     if request.param == "gpu":
         request.getfixturevalue("gpu")
@@ -164,17 +162,9 @@ def deploy(request, monkeypatch):
     monkeypatch.setattr(kernels, "_function", lambda _, *key: key)
     cuda.get_gpu.cache_clear()
 
-    opts = {}
-
-    def note_profiles(plan, stage, *rest, make=building.make_network):
-        made = make(plan, stage, *rest)
-        opts[id(made.step)] = opt_shapes(plan, stage, made)
-        return made
-
-    monkeypatch.setattr(building, "make_network", note_profiles)
-
     def on_mock(program, **options):
         model = core.compile(program, "8.x", device="reference", cache=False, **options)._model
+        opts = {id(made.step): shapes for made, shapes in networks}
         monkeypatch.setattr(compiled, "adapter_for", lambda _: MockAdapter(mock, model, opts))
         return core.Compiled(dataclasses.replace(model, device="cuda"), 0)
 
