@@ -80,6 +80,14 @@ def doubled_places(net, x):
     return net.network.add_reduce(last, net.trt.ReduceOperation.SUM, 1, False)
 
 
+def top_of_five_axes(net, x):
+    table = constant(net, np.float32([3, 5, 7, 4]).reshape(2, 2, 1, 1, 1))
+    top = net.network.add_topk(table, net.trt.TopKOperation.MAX, 1, 1 << 1)
+    flat = net.network.add_shuffle(top.get_output(0))
+    flat.reshape_dims = [2]
+    return net.network.add_elementwise(flat.get_output(0), x, net.trt.ElementWiseOperation.SUM)
+
+
 @pytest.mark.parametrize(
     ("build", "expected", "message"),
     [
@@ -87,6 +95,7 @@ def doubled_places(net, x):
         (joined_pad, [7, 0, 2, 0, 2], "cannot concatenate a slice that has a fill value"),
         (exchanged, [5, 6], "recurrences exchange theirs"),
         (doubled_places, [8], "where the data decides a size"),
+        (top_of_five_axes, [5, 9], "fourth from last"),
         (count_only, [1, 1], "unless its coordinates are used"),
     ],
 )

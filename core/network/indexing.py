@@ -109,9 +109,13 @@ def topk(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> tuple[Tens
     if x.ndim < 2:
         values, indices = topk(x.reshape(1, x.size), k, -1, largest)
         return values.reshape([k] * x.ndim), indices.reshape([k] * x.ndim)
-    if axis < x.ndim - 4:  # the layer reaches the last four axes only
-        values, indices = topk(x.moveaxis(axis, -1), k, -1, largest)
-        return values.moveaxis(-1, axis), indices.moveaxis(-1, axis)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    shape = (*before, k, *after)
+    # The layer reaches the last four axes only, and on 8.6 the first of them must have none before.
+    if x.ndim > 4 and len(after) > 2:
+        merged = x.reshape(dim.product(before), x.shape[axis], dim.product(after))
+        values, indices = topk(merged, k, 1, largest)
+        return values.reshape(shape), indices.reshape(shape)
 
     def build(net: Any, raw: Any, count: Any = None) -> Any:
         operation = net.trt.TopKOperation.MAX if largest else net.trt.TopKOperation.MIN
@@ -121,7 +125,6 @@ def topk(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> tuple[Tens
         return layer
 
     inputs = [x, ctx.constant(k, INT32)] if isinstance(k, Dim) else [x]
-    shape = (*x.shape[:axis], k, *x.shape[axis + 1 :])
     values = derive(ctx, build, inputs, shape, x.dtype)
     if values._node is None:
         return values, values.cast(INT32)

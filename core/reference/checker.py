@@ -94,6 +94,10 @@ class _Checker:
                 chain.append(source)
             if self._sized_by_data(layer.operands[0]):
                 yield f"{self._target} computes loops wrongly where the data decides a size."
+        if layer.type == "TOPK" and (shape := layer.operands[0].shape):
+            axis = layer.attrs["axes"].bit_length() - 1
+            if axis == len(shape) - rules.TOPK_LAST_AXES and set(shape[:axis]) - {1}:
+                yield f"{self._target} mixes up the axes before the fourth from last."
         if layer.type == "NON_ZERO":
             readers = (r for r in self.regions.layers if layer.outputs[0] in r.operands)
             if {reader.type for reader in readers} == {"SHAPE"}:

@@ -86,6 +86,15 @@ CASES = [
     Case("pd_op.topk", tops(2, 1, -1), distinct(*SHAPES)),
     Case("pd_op.topk", tops(2, -1), distinct(*SHAPES, dtype="int64", start=2**30), name="int64"),
     Case("pd_op.topk", tops(2, 0), distinct((3, 1, 2, 1, 2, 2)), name="rank6"),
+    Case(
+        "pd_op.topk", tops(2, 1, 2), distinct(*[(n, 3, 4, 2, 3) for n in (1, 2, 4)]), name="rank5"
+    ),
+    Case(
+        ["pd_op.topk", "pd_op.argsort"],
+        lambda x: (tops(2, 2)(x), sorts(2, stable=False)(x)),
+        distinct((2, 2, 3, 2, 2, 2)),
+        name="fourth-last",
+    ),
     Case("pd_op.topk", tops(1, 0), Input(()), name="0d"),
     Case(
         "pd_op.topk", paddle.topk, distinct(*SHAPES), Input(values=([1], [2], [7])), name="k-input"
