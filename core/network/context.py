@@ -15,6 +15,7 @@ from ..graph import Array, Block
 from ..registry.versions import TensorRTVersion
 from . import control, dim, indexing, movement
 from .dim import Dim, Size
+from .fences import Trail, fenced
 from .node import FLOAT32, INT64, DType, Node, RangeError, derive, is_static
 from .tensor import Tensor
 
@@ -90,7 +91,8 @@ class Context:
         `build` runs only if an engine is built and needs the result, so planning works without
         TensorRT. Float inputs arrive in the op's precision. `dtype` defaults to the first input's.
         """
-        result = derive(self, build, inputs, shape, np.dtype(dtype or inputs[0].dtype))
+        operands = [fenced(tensor, Trail.RESHAPED_PRODUCT) for tensor in inputs]
+        result = derive(self, build, operands, shape, np.dtype(dtype or inputs[0].dtype))
         for axis, size in enumerate(result.shape):
             dim.read_from(size, result, axis)
         result._exact = False

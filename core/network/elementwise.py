@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from ..errors import Unsupported
 from . import dim, halves, integers
 from .dim import INT32_MAX, INT32_MIN, Dim, Size
+from .fences import Trail, after_arithmetic, fenced
 from .movement import unexpanded, with_rank
 from .node import (
     BOOL,
@@ -140,6 +141,7 @@ def binary(name: str, first: Any, second: Any, home: Tensor, settle: bool = True
         # "Above -inf" and "below inf" hold for every float short of 1e38 either way.
         if signs != (None, None) and not (name == "LESS" and signs in ((-1, None), (None, 1))):
             raise Unsupported("TensorRT 8 computes with 1e38 in place of an infinite constant")
+    x, y = (fenced(tensor, Trail.RESHAPED_PRODUCT) for tensor in (x, y))
     fold, on_sizes = BINARY[name]
     test = name in COMPARISONS or name in LOGICAL
     result = derive(
@@ -154,6 +156,7 @@ def binary(name: str, first: Any, second: Any, home: Tensor, settle: bool = True
         symbolic=np.frompyfunc(on_sizes, 2, 1) if on_sizes and x.dtype not in NARROW_INTS else None,
         on_host=name != "POW",
         limits=None if test else integers.limits_of(name, x, y),
+        trail=after_arithmetic(name, x, y),
     )
     if name not in GROWING:
         return result
@@ -198,7 +201,7 @@ def unary(x: Tensor, name: str) -> Tensor:
             return on_integers[name]()
     if not (x.dtype == BOOL if name == "not" else is_float(x.dtype)):
         raise Unsupported(f"TensorRT's {name} does not take {x.dtype}")
-    lifted = with_rank(x, 1)  # TensorRT 8 takes no 0-D input here
+    lifted = fenced(with_rank(x, 1), Trail.RESHAPED_PRODUCT)  # TensorRT 8 takes no 0-D input here
     return derive(
         x._ctx,
         lambda net, raw: net.network.add_unary(raw, getattr(net.trt.UnaryOperation, name.upper())),

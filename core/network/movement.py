@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import Unsupported
 from . import dim
 from .dim import Dim, Size
+from .fences import Trail, after_move, fenced
 from .node import BOOL, INT32, MAX_RANK, agree, axis_of, derive, hull, is_static
 
 if TYPE_CHECKING:
@@ -94,6 +95,7 @@ def _moved(
     kind: tuple[Any, ...] = (),
 ) -> Tensor:
     options: dict[str, Any] = {"sizes": sizes, "limits": x._limits, "kind": kind}
+    options["trail"] = after_move(x, kind == ("reshape",))
     return derive(x._ctx, build, [x], shape, x.dtype, fold=fold, symbolic=fold, **options)
 
 
@@ -170,6 +172,7 @@ def _slice(
     inputs = [x] if fill is None else [x, fill]
     options: dict[str, Any] = {"fold": fold, "symbolic": fold} if known else {}
     options |= {"sizes": list(dynamic.values()), "limits": hull(inputs), "kind": ("slice",)}
+    options["trail"] = after_move(x, False)
     return derive(x._ctx, build, inputs, sizes, x.dtype, **options)
 
 
@@ -308,7 +311,7 @@ def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
         return parts[0]
     if parts[0].dtype == BOOL:
         return concat([part.cast(INT32) for part in parts], axis).cast(BOOL)
-    parts = list(map(_pad_by_joining, parts))
+    parts = [fenced(_pad_by_joining(part), Trail.SCALED) for part in parts]
     shape: list[Size] = []
     for index, sizes in enumerate(zip(*(part.shape for part in parts), strict=True)):
         if index != axis:

@@ -17,6 +17,7 @@ from ..errors import Error, Unsupported
 from ..graph import Array
 from . import dim
 from .dim import INT32_MAX, INT32_MIN, POINTS, Dim, Size
+from .fences import Trail
 
 if TYPE_CHECKING:
     from .context import Context
@@ -145,6 +146,7 @@ def derive(
     on_host: bool = True,
     limits: Limits | None = None,
     kind: tuple[Any, ...] = (),
+    trail: Trail = Trail.NONE,
 ) -> Tensor:
     """Return the tensor that `build` computes from `inputs`, and then from the vectors `sizes`.
 
@@ -174,6 +176,7 @@ def derive(
     for tensor in (*operands, result):
         check_usable(tensor)
     result._exact, result._known_limits = exact, limits
+    result._trail = trail if is_float(dtype) else Trail.NONE
     columns = [tensor._host_values for tensor in inputs] if small and fold and on_host else [None]
     if fold and None not in columns:
         with np.errstate(all="ignore"):

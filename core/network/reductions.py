@@ -11,6 +11,7 @@ from ..errors import Unsupported
 from . import dim
 from .dim import Dim, Size
 from .elementwise import binary
+from .fences import Trail
 from .indexing import FLOAT32_INTEGERS
 from .integers import checked_int, near
 from .movement import unexpanded, with_rank
@@ -211,6 +212,8 @@ def _product(
             b.swapaxes(-1, -2) if transpose_y else b
         )
 
-    result = derive(x._ctx, build, [x, y], shape, x.dtype, fold=fold, on_host=False)
+    result = derive(
+        x._ctx, build, [x, y], shape, x.dtype, fold=fold, on_host=False, trail=Trail.PRODUCT
+    )
     result._exact = False
     return result

@@ -13,6 +13,7 @@ from ..graph import Array
 from . import dim, elementwise, indexing, movement, reductions
 from .dim import POINTS, Dim, Size
 from .elementwise import operation
+from .fences import Trail
 from .node import (
     BOOL,
     INT32,
@@ -51,6 +52,7 @@ class Tensor:
     )
     _known_limits: Limits | None = None
     _exact: bool = False  # floats that come from integers
+    _trail: Trail = Trail.NONE
     _before_bias: Tensor | None = None  # the same values, in the form that fuses with a bias
 
     __array_ufunc__ = None  # so that `array * tensor` reaches __rmul__

@@ -90,8 +90,7 @@ def grid_sample(
         return blend(x, image, taps).moveaxis(-1, 1)
 
 
-# TensorRT 8.6 gives wrong numbers where this grid goes on to grid_sample; see docs/status.md.
-@family.converter("pd_op.affine_grid", trt_version=">=10", priority=-1)
+@family.converter("pd_op.affine_grid", priority=-1)
 def affine_grid(theta: Tensor, shape: Tensor, *, align_corners: bool, ctx: Context) -> Tensor:
     sizes = shape.dims()[2:]
     if align_corners and 1 in sizes:

@@ -48,8 +48,7 @@ def affine(name, *inputs, shape=None, forms=(True, False), refuses=None):
     def function(theta, sizes=shape):
         return [_C_ops.affine_grid(theta, sizes, aligned) for aligned in forms]
 
-    refusals = {"8.x": ">=10", ">=10": refuses}
-    return Case("pd_op.affine_grid", function, *inputs, name=name, refuses=refusals)
+    return Case("pd_op.affine_grid", function, *inputs, name=name, refuses=refuses)
 
 
 CASES = [

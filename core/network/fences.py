@@ -1,0 +1,39 @@
+"""Keeping apart the layers that TensorRT 8.6 fuses with a matrix product wrongly.
+
+Each tensor has a `Trail` of how it was made, as far as those fusions look.
+"""
+
+from __future__ import annotations
+
+from enum import Flag, auto
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+
+class Trail(Flag):
+    NONE = 0
+    PRODUCT = auto()  # a matrix product, and any arithmetic after it
+    RESHAPED_PRODUCT = auto()  # arithmetic on this may read only the product's first columns
+    SCALED = auto()  # once this is stacked, a product may apply its factor to every part
+
+
+def after_arithmetic(name: str, x: Tensor, y: Tensor) -> Trail:
+    scaled = name in ("PROD", "DIV") and any(t.constant is not None and t.size == 1 for t in (x, y))
+    return (x._trail | y._trail) & Trail.PRODUCT | (Trail.SCALED if scaled else Trail.NONE)
+
+
+def after_move(x: Tensor, reshape: bool) -> Trail:
+    product = reshape and x._trail & (Trail.PRODUCT | Trail.RESHAPED_PRODUCT)
+    return x._trail & Trail.SCALED | (Trail.RESHAPED_PRODUCT if product else Trail.NONE)
+
+
+def fenced(x: Tensor, hazard: Trail) -> Tensor:
+    """Return `x`, behind a layer that changes no value if it has that trail on TensorRT 8.
+
+    The builder fuses across an added 0, but not across a leaky ReLU of slope 1.
+    """
+    if hazard not in x._trail or x._ctx.trt_version._wide or x.is_shape:
+        return x
+    return x.activation("leaky_relu", 1)
