@@ -10,7 +10,8 @@ from paddle.tensor.manipulation import tensor_array_to_tensor
 from core.testing import Case, Input
 
 NO_NONZERO = {"rtx": "lacks the NonZero layer"}
-NO_LOOP = {"rtx": "has no bound", "8.x": "where the data decides a size"}
+UNBOUNDED = {"rtx": "has no bound"}
+NO_LOOP = {**UNBOUNDED, "8.x": "where the data decides a size"}
 X = Input((1, 4), (3, 4), (5, 4))
 RAGGED = Input((2, 2), (3, 4), (6, 5))
 THREE = np.int64([3])
@@ -152,6 +153,12 @@ def loop_reading_positives(x, n):
     return count(n, lambda _, y: [y + (found * y).mean()], x.max())
 
 
+def branch_on_positives(x):
+    found = positives(x)
+    sides = lambda: (found * 2, x * found.sum()), lambda: (found.exp(), x + found.max())
+    return cond(x.max() > -9, *sides), cond(x.max() > 9, *sides)
+
+
 def lstm(x):
     return paddle.nn.LSTM(4, 3, direction="bidirect")(x)
 
@@ -245,8 +252,13 @@ CASES = [
             "reads-found": loop_reading_positives,
         }.items()
     ),
+    Case("pd_op.if", branch_on_positives, Input((9, 4)), name="found", refuses=UNBOUNDED),
     Case(
-        "pd_op.roi_align", pool_adaptively, *TWO_STAGE_INPUTS, precisions=["fp32"], refuses=NO_LOOP
+        "pd_op.roi_align",
+        pool_adaptively,
+        *TWO_STAGE_INPUTS,
+        precisions=["fp32"],
+        refuses=UNBOUNDED,
     ),
     Case("pd_op.rnn", lstm, Input((1, 1, 4), (2, 5, 4), (3, 8, 4)), name="layer"),
     Case("pd_op.while", cells, Input((1, 3, 4), (2, 3, 4), (3, 3, 4)), name="cells"),

@@ -170,7 +170,7 @@ def _loop(
 
     outer, _ = _needs([*updates, *scans], start)
     if not ctx.trt_version._wide and any(map(_sized_by_data, (*trips, *first, *outer))):
-        raise Unsupported("TensorRT 8 computes loops wrongly where the data decides a size")
+        raise Unsupported("TensorRT 8 computes some loops wrongly where the data decides a size")
     node = ctx._node(build, (*trips, *first, *outer), None, () if counted else WHILE)
     shapes = [*(t.shape for t in first), *((limit, *t.shape) for t in scans)]
     typed = enumerate(zip(shapes, [*first, *scans], strict=True))

@@ -93,7 +93,7 @@ class _Checker:
                     break
                 chain.append(source)
             if self._sized_by_data(layer.operands[0]):
-                yield f"{self._target} computes loops wrongly where the data decides a size."
+                yield f"{self._target} computes some loops wrongly where the data decides a size."
         if layer.type == "TOPK" and (shape := layer.operands[0].shape):
             axis = layer.attrs["axes"].bit_length() - 1
             if axis == len(shape) - rules.TOPK_LAST_AXES and set(shape[:axis]) - {1}:

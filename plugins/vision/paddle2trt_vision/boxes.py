@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from core import Context, Size, Tensor, Unsupported
+from core import Context, Dim, Size, Tensor, Unsupported
 
 TOTAL = 1e38  # an overlap that no threshold lets through
+MAX_PADDED_ROWS = 1 << 16
 
 
 def sides(boxes: Tensor, axis: int = -1) -> list[Tensor]:
@@ -35,6 +36,16 @@ def membership(ctx: Context, counts: Tensor | None, rows: Size) -> Tensor:
     starts = (images < images[:, None]).where(counts, 0).sum(1, keepdims=True)
     place = ctx.arange(rows) - starts
     return (place >= 0) & (place < counts[:, None])
+
+
+def rows_for_loop(ctx: Context, x: Tensor) -> Tensor:
+    """Pad to a fixed number of rows where a loop needs that. No image counts the new ones."""
+    if not ctx.trt_version.matches("8.x"):
+        return x
+    rows, *rest = x.shape
+    if (most := Dim.bounds(rows)[1]) > MAX_PADDED_ROWS:
+        raise Unsupported(f"on TensorRT 8 it would have to work through {most} boxes in every run")
+    return x.pad([(0, most - rows), *[(0, 0)] * len(rest)]).reshape(most, *rest)
 
 
 def cells(ctx: Context, height: Size, width: Size) -> Tensor:

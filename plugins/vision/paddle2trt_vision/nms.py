@@ -2,17 +2,9 @@
 
 from core import Context, Dim, Tensor, Unsupported
 
-from .boxes import membership
+from .boxes import membership, rows_for_loop
 from .registry import family
 from .suppression import ABSENT, MAX_CANDIDATES, leading, marks, pad_end, pick_greedily, ranked
-
-
-def _fixed_rows(x: Tensor) -> Tensor:
-    """Pad to a fixed number of rows, for a loop on TensorRT 8. No image counts the new ones."""
-    rows, *rest = x.shape
-    if (most := Dim.bounds(rows)[1]) > MAX_CANDIDATES:
-        raise Unsupported(f"on TensorRT 8 it would have to suppress {most} boxes in every run")
-    return x.pad([(0, most - rows), *[(0, 0)] * len(rest)]).reshape(most, *rest)
 
 
 @family.converter("pd_op.multiclass_nms3", needs_layer="NonZero")
@@ -34,8 +26,8 @@ def multiclass_nms3(
     if not Dim.bounds(bboxes.shape[-1])[0] <= 4 <= Dim.bounds(bboxes.shape[-1])[1]:
         raise Unsupported("it suppresses polygons, and only boxes of 4 coordinates are converted")
     by_roi = scores.ndim == 2
-    if by_roi and Dim.from_data(scores.shape[0]) and ctx.trt_version.matches("8.x"):
-        scores, bboxes = _fixed_rows(scores), _fixed_rows(bboxes)
+    if by_roi and Dim.from_data(scores.shape[0]):
+        scores, bboxes = rows_for_loop(ctx, scores), rows_for_loop(ctx, bboxes)
     with ctx.fp32():
         if by_roi:
             member = membership(ctx, rois_num, scores.shape[0])

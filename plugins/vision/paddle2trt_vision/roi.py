@@ -1,8 +1,8 @@
 """Features pooled over regions of interest."""
 
-from core import Context, Size, Tensor
+from core import Context, Dim, Size, Tensor
 
-from .boxes import membership
+from .boxes import membership, rows_for_loop
 from .registry import family
 from .sampling import Tap, blend, linear_taps
 
@@ -26,6 +26,9 @@ def roi_align(
     aligned: bool,
     ctx: Context,
 ) -> Tensor:
+    given = boxes.shape[0]
+    if sampling_ratio <= 0 and Dim.from_data(given):
+        boxes = rows_for_loop(ctx, boxes)
     rois = boxes.shape[0]
     member = membership(ctx, boxes_num, rois)
     image = member.where(ctx.arange(member.shape[0])[:, None], 0).sum(0).reshape(rois, 1, 1)
@@ -65,4 +68,4 @@ def roi_align(
 
         blank = ctx.full([rois, pooled_height, pooled_width, x.shape[1]], 0, "float32")
         _, total = ctx.loop(ctx.constant(True), [ctx.constant(0.0), blank], add)
-        return (total / needed).moveaxis(-1, 1).cast(x.dtype)
+        return (total / needed).moveaxis(-1, 1).cast(x.dtype).narrow(0, 0, given)
