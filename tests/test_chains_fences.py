@@ -53,6 +53,8 @@ HAZARDS = {
     "shifted": (reshaped(lambda y: y + weight(4)), ROWS),
     "gelu": (reshaped(F.gelu), ROWS),
     "exp": (reshaped(paddle.exp), ROWS),
+    "sigmoid": (reshaped(F.sigmoid), ROWS),
+    "tanh": (reshaped(F.tanh), ROWS),
     "batch-norm": (reshaped(batch_norm, (-1, 3, 2, 2)), ROWS),
     "flattened": (reshaped(lambda y: y * 0.5, (-1, 1, 1)), ROWS),
     "stacked": (stacked, SEQUENCES),
@@ -60,7 +62,8 @@ HAZARDS = {
     "transformer": (spatial_transformer, Input((1, 3, 8, 8), (2, 3, 8, 9), (2, 3, 9, 9))),
 }
 NEIGHBOURS = {
-    "sigmoid": (reshaped(F.sigmoid), ROWS),
+    "softmax": (reshaped(F.softmax), ROWS),
+    "sum": (reshaped(lambda y: y.sum(-1)), ROWS),
     "heads": (reshaped(lambda y: y.transpose([0, 2, 1, 3]) * 0.5, (0, 0, 3, 4)), SEQUENCES),
 }
 
@@ -71,7 +74,7 @@ def test_chain(name, prove):
 
 
 @pytest.mark.parametrize("version", ["8.x", "10.x"])
-@pytest.mark.parametrize("name", [*HAZARDS, "heads"])
+@pytest.mark.parametrize("name", [*HAZARDS, *NEIGHBOURS])
 def test_only_hazards_on_8_are_fenced(name, version, rtx, program):
     function, x = (HAZARDS | NEIGHBOURS)[name]
     model = program(function, x=x._declared())

@@ -230,7 +230,7 @@ def activation(
             layer.beta = beta
         return layer
 
-    lifted = with_rank(x, 1)
+    lifted = fenced(with_rank(x, 1), Trail.RESHAPED_PRODUCT)
     return derive(x._ctx, build, [lifted], lifted.shape, x.dtype).reshape(x.shape)
 
 
@@ -301,6 +301,7 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
             wide = x.cast(FLOAT32)
             x = x.checked(~((wide < -(2.0**31)) | (wide >= 2.0**31)), integers.OVERFLOW)
     with ctx.fp32(to == FLOAT16 or not is_float(to)):
+        x = fenced(x, Trail.RESHAPED_PRODUCT)
         return derive(
             ctx, build, [x], x.shape, to, fold=lambda a: a, limits=limits, kind=("cast", x.dtype)
         )

@@ -5,6 +5,7 @@ Each tensor has a `Trail` of how it was made, as far as those fusions look.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from enum import Flag, auto
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 class Trail(Flag):
     NONE = 0
     PRODUCT = auto()  # a matrix product, and any arithmetic after it
-    RESHAPED_PRODUCT = auto()  # arithmetic on this may read only the product's first columns
+    RESHAPED_PRODUCT = auto()  # a pointwise layer on this may read only its first columns
     SCALED = auto()  # once this is stacked, a product may apply its factor to every part
 
 
@@ -36,4 +37,4 @@ def fenced(x: Tensor, hazard: Trail) -> Tensor:
     """
     if hazard not in x._trail or x._ctx.trt_version._wide or x.is_shape:
         return x
-    return x.activation("leaky_relu", 1)
+    return replace(x, _trail=Trail.NONE).activation("leaky_relu", 1)
