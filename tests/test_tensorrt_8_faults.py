@@ -5,6 +5,7 @@ import paddle
 import pytest
 
 import core
+from core.reference.description import decode
 
 LARGE = np.int32([2**30 + 4, 2**30 + 1])
 
@@ -122,3 +123,10 @@ def test_a_stack_of_one_matrix_is_tuned_as_two(version, heads, opts, tuned, rtx,
     least, *middle, most = ((batch, heads, 4, 4) for batch in (1, *opts, 3))
     core.compile(model, version, shapes={"x": (least, middle, most)}, device="reference")
     assert [shapes["x"][0] for _, profiles in networks for shapes in profiles] == tuned
+
+
+@pytest.mark.parametrize(("version", "axis"), [("8.x", 2), ("10.x", 0)])
+def test_a_softmax_keeps_off_the_first_axis(version, axis, rtx, program):
+    model = program(lambda x: paddle.nn.functional.softmax(x, 0), x=[2, 3, 4])
+    layers = decode(core.compile(model, version, device="reference")._model.steps[0].blob).layers
+    assert [layer.attrs["axes"] for layer in layers if layer.type == "SOFTMAX"] == [1 << axis]

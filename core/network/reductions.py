@@ -148,6 +148,9 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """Return the softmax along an axis."""
     if not is_float(x.dtype):
         raise Unsupported(f"softmax takes floats, not {x.dtype}")
+    if x.ndim > 1 and axis_of(axis, x.ndim) == 0 and not x._ctx.trt_version._wide:
+        # TensorRT 8.6 is wrong along the first axis, once it fuses this with the next layers.
+        return softmax(x.moveaxis(0, -1)).moveaxis(-1, 0)
     lifted = with_rank(x, 2)
     mask = 1 << (axis_of(axis, x.ndim) + lifted.ndim - max(x.ndim, 1))
 
