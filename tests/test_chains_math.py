@@ -93,6 +93,7 @@ CASES = [
     Case(["pd_op.topk", "pd_op.clip"], top_share, X),
     Case(["pd_op.einsum", "pd_op.softmax", "pd_op.p_norm", "pd_op.bmm"], attention, X),
     Case("pd_op.softmax", shares(F.softmax, 0), Input((2, 4, 6, 8)), name="first-axis"),
+    Case("pd_op.softmax", shares(F.softmax, 1), Input((2, 2, 6, 2, 4)), name="fourth-last"),
     Case("pd_op.softmax", shares(F.softmax, 1), Input((1, 4, 6, 8)), name="one-image"),
     Case("pd_op.log_softmax", shares(F.log_softmax, 0), Input((2, 4, 6, 8))),
     Case("pd_op.masked_select", scale_selected, X, refuses={"rtx": "NonZero"}),

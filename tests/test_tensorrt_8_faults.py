@@ -125,8 +125,19 @@ def test_a_stack_of_one_matrix_is_tuned_as_two(version, heads, opts, tuned, rtx,
     assert [shapes["x"][0] for _, profiles in networks for shapes in profiles] == tuned
 
 
-@pytest.mark.parametrize(("version", "axis"), [("8.x", 2), ("10.x", 0)])
-def test_a_softmax_keeps_off_the_first_axis(version, axis, rtx, program):
-    model = program(lambda x: paddle.nn.functional.softmax(x, 0), x=[2, 3, 4])
+@pytest.mark.parametrize(
+    ("version", "ndim", "given", "axis"),
+    [
+        ("8.x", 3, 0, 2),
+        ("8.x", 4, 0, 3),
+        ("8.x", 4, 1, 1),
+        ("8.x", 5, 1, 4),
+        ("8.x", 5, 2, 2),
+        ("10.x", 3, 0, 0),
+        ("10.x", 5, 1, 1),
+    ],
+)
+def test_a_softmax_keeps_off_the_leading_axes(version, ndim, given, axis, rtx, program):
+    model = program(lambda x: paddle.nn.functional.softmax(x, given), x=[2, 3, 4, 2, 3][:ndim])
     layers = decode(core.compile(model, version, device="reference")._model.steps[0].blob).layers
     assert [layer.attrs["axes"] for layer in layers if layer.type == "SOFTMAX"] == [1 << axis]

@@ -148,11 +148,13 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """Return the softmax along an axis."""
     if not is_float(x.dtype):
         raise Unsupported(f"softmax takes floats, not {x.dtype}")
-    if x.ndim > 1 and axis_of(axis, x.ndim) == 0 and not x._ctx.trt_version._wide:
-        # TensorRT 8.6 is wrong along the first axis, once it fuses this with the next layers.
-        return softmax(x.moveaxis(0, -1)).moveaxis(-1, 0)
+    axis = axis_of(axis, x.ndim)
+    if x.ndim > 1 and axis <= max(x.ndim - 4, 0) and not x._ctx.trt_version._wide:
+        # Once it fuses this with the next layers, TensorRT 8.6 is wrong along the fourth axis from
+        # last. Earlier axes and the first are not known to be safe.
+        return softmax(x.moveaxis(axis, -1)).moveaxis(-1, axis)
     lifted = with_rank(x, 2)
-    mask = 1 << (axis_of(axis, x.ndim) + lifted.ndim - max(x.ndim, 1))
+    mask = 1 << (axis + lifted.ndim - max(x.ndim, 1))
 
     def build(net: Any, raw: Any) -> Any:
         layer = net.network.add_softmax(raw)
