@@ -1,9 +1,10 @@
-"""Chains around a matrix product that need a fence on TensorRT 8.6, and some that do not."""
+"""Chains that need a fence on TensorRT 8.6, and some that do not."""
 
 import numpy as np
 import paddle
 import paddle.nn.functional as F
 import pytest
+from paddle.static.nn import while_loop
 
 import core
 from core.reference.description import decode
@@ -48,35 +49,73 @@ def spatial_transformer(x):
     return F.grid_sample(x, F.affine_grid(theta, [paddle.shape(x)[0], 3, 16, 20]))
 
 
+def shares(function, axis):
+    def chain(x):
+        y = function(x, axis)
+        return paddle.where(y > 0, y, y * y.mean(-1, keepdim=True))
+
+    return chain
+
+
+def spelled_out(x, axis):
+    powers = (x - x.max(axis, keepdim=True)).exp()
+    return powers / powers.sum(axis, keepdim=True)
+
+
+def looped(step):
+    def chain(x):
+        start = [paddle.full([1], 0, "int64"), x]
+        return while_loop(lambda i, _: i < 2, lambda i, y: [i + 1, y + step(y)], start)[1]
+
+    return chain
+
+
+PRODUCT, SOFTMAX = "pd_op.matmul", "pd_op.softmax"
+IMAGES = Input((1, 3, 8, 8), (2, 3, 8, 9), (2, 3, 9, 9))
 HAZARDS = {
-    "scaled": (reshaped(lambda y: y * 0.5), ROWS),
-    "shifted": (reshaped(lambda y: y + weight(4)), ROWS),
-    "gelu": (reshaped(F.gelu), ROWS),
-    "exp": (reshaped(paddle.exp), ROWS),
-    "sigmoid": (reshaped(F.sigmoid), ROWS),
-    "tanh": (reshaped(F.tanh), ROWS),
-    "batch-norm": (reshaped(batch_norm, (-1, 3, 2, 2)), ROWS),
-    "flattened": (reshaped(lambda y: y * 0.5, (-1, 1, 1)), ROWS),
-    "stacked": (stacked, SEQUENCES),
-    "stacked-sums": (stacked_sums, SEQUENCES),
-    "transformer": (spatial_transformer, Input((1, 3, 8, 8), (2, 3, 8, 9), (2, 3, 9, 9))),
+    "scaled": (PRODUCT, reshaped(lambda y: y * 0.5), ROWS),
+    "shifted": (PRODUCT, reshaped(lambda y: y + weight(4)), ROWS),
+    "gelu": (PRODUCT, reshaped(F.gelu), ROWS),
+    "exp": (PRODUCT, reshaped(paddle.exp), ROWS),
+    "sigmoid": (PRODUCT, reshaped(F.sigmoid), ROWS),
+    "tanh": (PRODUCT, reshaped(F.tanh), ROWS),
+    "batch-norm": (PRODUCT, reshaped(batch_norm, (-1, 3, 2, 2)), ROWS),
+    "flattened": (PRODUCT, reshaped(lambda y: y * 0.5, (-1, 1, 1)), ROWS),
+    "looped": (PRODUCT, looped(reshaped(lambda y: (y * 0.5)[:, :2].flatten(1))), ROWS),
+    "stacked": (PRODUCT, stacked, SEQUENCES),
+    "stacked-sums": (PRODUCT, stacked_sums, SEQUENCES),
+    "transformer": (PRODUCT, spatial_transformer, IMAGES),
+    "two-rows": (SOFTMAX, shares(F.softmax, 0), Input((2, 4, 6, 8))),
+    "two-classes": (SOFTMAX, shares(F.softmax, 1), Input((1, 2, 6, 8))),
+    "two-columns": (SOFTMAX, shares(F.softmax, -1), Input((2, 6, 2, 2))),
+    "two-normalized": (SOFTMAX, lambda x: normal(F.softmax(x, 1)), Input((3, 2, 8))),
+    "two-looped": (SOFTMAX, looped(shares(F.softmax, 0)), Input((2, 6, 8))),
+    "two-logarithms": ("pd_op.log_softmax", shares(F.log_softmax, 0), Input((2, 4, 6, 8))),
+    "two-spelled-out": ("pd_op.sum", shares(spelled_out, 1), Input((2, 2, 6, 2, 4))),
 }
 NEIGHBOURS = {
-    "softmax": (reshaped(F.softmax), ROWS),
-    "sum": (reshaped(lambda y: y.sum(-1)), ROWS),
-    "heads": (reshaped(lambda y: y.transpose([0, 2, 1, 3]) * 0.5, (0, 0, 3, 4)), SEQUENCES),
+    "softmax": (PRODUCT, reshaped(F.softmax), ROWS),
+    "sum": (PRODUCT, reshaped(lambda y: y.sum(-1)), ROWS),
+    "heads": (
+        PRODUCT,
+        reshaped(lambda y: y.transpose([0, 2, 1, 3]) * 0.5, (0, 0, 3, 4)),
+        SEQUENCES,
+    ),
+    "areas": ("pd_op.prod", lambda x: x.prod(-1), Input((3, 4, 2))),
+    "three-rows": (SOFTMAX, shares(F.softmax, 0), Input((3, 4, 6, 8))),
+    "four-classes": ("pd_op.log_softmax", shares(F.log_softmax, 1), Input((1, 4, 6, 8))),
 }
 
 
 @pytest.mark.parametrize("name", [*HAZARDS, *NEIGHBOURS])
 def test_chain(name, prove):
-    prove(Case("pd_op.matmul", *(HAZARDS | NEIGHBOURS)[name]))
+    prove(Case(*(HAZARDS | NEIGHBOURS)[name]))
 
 
 @pytest.mark.parametrize("version", ["8.x", "10.x"])
 @pytest.mark.parametrize("name", [*HAZARDS, *NEIGHBOURS])
 def test_only_hazards_on_8_are_fenced(name, version, rtx, program):
-    function, x = (HAZARDS | NEIGHBOURS)[name]
+    _, function, x = (HAZARDS | NEIGHBOURS)[name]
     model = program(function, x=x._declared())
     compiled = core.compile(model, version, shapes={"x": x._shapes}, device="reference")
     kinds = [layer.attrs.get("type") for layer in decode(compiled._model.steps[0].blob).layers]

@@ -34,14 +34,6 @@ def scale_selected(x):
     return selected * 2 + 1, selected.sum()
 
 
-def shares(function, axis):
-    def chain(x):
-        y = function(x, axis)
-        return paddle.where(y > 0, y, y * y.mean(-1, keepdim=True))
-
-    return chain
-
-
 def waves(rows, columns):
     """Weights that fold to a constant, and so are not spelled out in the program."""
     return (paddle.arange(rows * columns, dtype="float32") ** 1.5).sin().reshape([rows, -1]) * 0.1
@@ -92,10 +84,6 @@ CASES = [
     Case(["pd_op.slice", "pd_op.clip", "pd_op.remainder", "pd_op.sum"], slice_by_clipped_size, X),
     Case(["pd_op.topk", "pd_op.clip"], top_share, X),
     Case(["pd_op.einsum", "pd_op.softmax", "pd_op.p_norm", "pd_op.bmm"], attention, X),
-    Case("pd_op.softmax", shares(F.softmax, 0), Input((2, 4, 6, 8)), name="first-axis"),
-    Case("pd_op.softmax", shares(F.softmax, 1), Input((2, 2, 6, 2, 4)), name="fourth-last"),
-    Case("pd_op.softmax", shares(F.softmax, 1), Input((1, 4, 6, 8)), name="one-image"),
-    Case("pd_op.log_softmax", shares(F.log_softmax, 0), Input((2, 4, 6, 8))),
     Case("pd_op.masked_select", scale_selected, X, refuses={"rtx": "NonZero"}),
 ]
 

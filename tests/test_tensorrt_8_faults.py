@@ -5,7 +5,6 @@ import paddle
 import pytest
 
 import core
-from core.reference.description import decode
 
 LARGE = np.int32([2**30 + 4, 2**30 + 1])
 
@@ -123,21 +122,3 @@ def test_a_stack_of_one_matrix_is_tuned_as_two(version, heads, opts, tuned, rtx,
     least, *middle, most = ((batch, heads, 4, 4) for batch in (1, *opts, 3))
     core.compile(model, version, shapes={"x": (least, middle, most)}, device="reference")
     assert [shapes["x"][0] for _, profiles in networks for shapes in profiles] == tuned
-
-
-@pytest.mark.parametrize(
-    ("version", "ndim", "given", "axis"),
-    [
-        ("8.x", 3, 0, 2),
-        ("8.x", 4, 0, 3),
-        ("8.x", 4, 1, 1),
-        ("8.x", 5, 1, 4),
-        ("8.x", 5, 2, 2),
-        ("10.x", 3, 0, 0),
-        ("10.x", 5, 1, 1),
-    ],
-)
-def test_a_softmax_keeps_off_the_leading_axes(version, ndim, given, axis, rtx, program):
-    model = program(lambda x: paddle.nn.functional.softmax(x, given), x=[2, 3, 4, 2, 3][:ndim])
-    layers = decode(core.compile(model, version, device="reference")._model.steps[0].blob).layers
-    assert [layer.attrs["axes"] for layer in layers if layer.type == "SOFTMAX"] == [1 << axis]

@@ -1,4 +1,4 @@
-"""Keeping apart the layers that TensorRT 8.6 fuses with a matrix product wrongly.
+"""Keeping apart the layers that TensorRT 8.6 fuses wrongly.
 
 Each tensor has a `Trail` of how it was made, as far as those fusions look.
 """
@@ -10,6 +10,7 @@ from enum import Flag, auto
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .dim import Size
     from .tensor import Tensor
 
 
@@ -30,11 +31,24 @@ def after_move(x: Tensor, reshape: bool) -> Trail:
     return x._trail & Trail.SCALED | (Trail.RESHAPED_PRODUCT if product else Trail.NONE)
 
 
-def fenced(x: Tensor, hazard: Trail) -> Tensor:
-    """Return `x`, behind a layer that changes no value if it has that trail on TensorRT 8.
+def fence(x: Tensor) -> Tensor:
+    """Return a float tensor, on TensorRT 8 behind a layer that changes no value.
 
     The builder fuses across an added 0, but not across a leaky ReLU of slope 1.
     """
-    if hazard not in x._trail or x._ctx.trt_version._wide or x.is_shape:
+    if x._ctx.trt_version._wide or x.is_shape or x.constant is not None:
         return x
     return replace(x, _trail=Trail.NONE).activation("leaky_relu", 1)
+
+
+def fenced(x: Tensor, hazard: Trail) -> Tensor:
+    return fence(x) if hazard in x._trail else x
+
+
+def fenced_pair(reduced: Tensor, count: Size) -> Tensor:
+    """Return the float result of a reduction or a softmax over `count` elements.
+
+    A softmax over two gives 1/2 once it is fused with a mean of rows, also where it is spelled out
+    with a maximum and a sum.
+    """
+    return fence(reduced) if count == 2 else reduced

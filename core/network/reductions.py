@@ -11,7 +11,7 @@ from ..errors import Unsupported
 from . import dim
 from .dim import Dim, Size
 from .elementwise import binary
-from .fences import Trail
+from .fences import Trail, fenced_pair
 from .indexing import FLOAT32_INTEGERS
 from .integers import checked_int, near
 from .movement import unexpanded, with_rank
@@ -81,6 +81,8 @@ def _reduce(x: Tensor, name: str, axes: Axes, keepdims: bool) -> Tensor:
         on_host=name != "AVG",
         limits=limits,
     )
+    if is_float(x.dtype):
+        return result if name == "PROD" else fenced_pair(result, count)
     if name not in OF_NOTHING:
         return result
     return checked_int(
@@ -148,20 +150,16 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """Return the softmax along an axis."""
     if not is_float(x.dtype):
         raise Unsupported(f"softmax takes floats, not {x.dtype}")
-    axis = axis_of(axis, x.ndim)
-    if x.ndim > 1 and axis <= max(x.ndim - 4, 0) and not x._ctx.trt_version._wide:
-        # Once it fuses this with the next layers, TensorRT 8.6 is wrong along the fourth axis from
-        # last. Earlier axes and the first are not known to be safe.
-        return softmax(x.moveaxis(axis, -1)).moveaxis(-1, axis)
     lifted = with_rank(x, 2)
-    mask = 1 << (axis + lifted.ndim - max(x.ndim, 1))
+    axis = axis_of(axis, x.ndim) + lifted.ndim - max(x.ndim, 1)
 
     def build(net: Any, raw: Any) -> Any:
         layer = net.network.add_softmax(raw)
-        layer.axes = mask
+        layer.axes = 1 << axis
         return layer
 
-    return derive(x._ctx, build, [lifted], lifted.shape, x.dtype).reshape(x.shape)
+    result = derive(x._ctx, build, [lifted], lifted.shape, x.dtype)
+    return fenced_pair(result, lifted.shape[axis]).reshape(x.shape)
 
 
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
