@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -19,6 +20,8 @@ from core.verifying.check import check_for, start_check
 from core.verifying.verify import Verifier, precision_for
 from paddle2trt_reference.description import Network, encode
 from paddle2trt_reference.outlines import outline, weights_of
+from paddle2trt_reference.truth.checks import Check
+from paddle2trt_reference.truth.progress import run_patiently
 from paddle2trt_runtime import pir, signature
 from paddle2trt_runtime.compiled import Product
 from paddle2trt_runtime.errors import Error
@@ -32,7 +35,7 @@ LOADING = ("outputs", "input_spec", "scope", "before", "after")
 AGAIN = "The model is as it was. Compile the retrained one anew."
 
 
-def refit(product: Product, retrained: Any, check: Any, given: Mapping[str, Any]) -> Product:
+def refit(product: Product, retrained: Any, checking: Any, given: Mapping[str, Any]) -> Product:
     old, running = product.model, product.pipeline
     if (record := old.built_with.get("refit")) is None:
         raise Error("the model was not compiled for that. Compile it with refittable=True.")
@@ -42,17 +45,20 @@ def refit(product: Product, retrained: Any, check: Any, given: Mapping[str, Any]
         raise Error(f"refit takes no argument {name!r}. It takes: check, {', '.join(LOADING)}.")
     gpu = running.gpu.index if running.gpu else 0
     verifier = _verifier(product, retrained, given, gpu)
-    samples, checked = start_check(verifier, check)
+    samples, checked = start_check(verifier, checking)
     remedy = ({int(key): text for key, text in record[kind].items()} for kind in ("pins", "forced"))
     plan = verifier.compilation.planner.with_remedy(record["fenced"], *remedy).plan()
     if (steps := plan.report.to_dict()["steps"]) != old.report["steps"]:
         raise Error(f"the retrained model runs as {steps}, not {old.report['steps']}.\n{AGAIN}")
-    model = _refitted(old, plan, verifier.backend)
+    precision = precision_for(verifier.compilation.graph, plan.report.to_dict(), old.device)
+    check, inputs = check_for(verifier, samples, precision) if checked else (None, "")
+    work = partial(_refitted, old, plan, verifier.backend)
+    model = run_patiently("Refitting", work, check.prepare if check else None)
     if signature.outputs(model) != signature.outputs(old):
         raise Error(f"the retrained model has other outputs.\n{AGAIN}")
     pipeline = Pipeline(model, gpu)
-    if checked:
-        model.report["check"] = _checked(verifier, samples, pipeline)
+    if check:
+        model.report["check"] = _checked(check, inputs, pipeline)
     return Product(model, pipeline, verifier)
 
 
@@ -149,11 +155,8 @@ def _with_weights(
     return bytes(engine.serialize())
 
 
-def _checked(verifier: Verifier, samples: list[Any], pipeline: Pipeline) -> dict[str, Any]:
-    model = pipeline.model
-    precision = precision_for(verifier.compilation.graph, model.report, model.device)
-    check, inputs = check_for(verifier, samples, precision)
-    outcome = check.apply(pipeline.run, model.output_names)
+def _checked(check: Check, inputs: str, pipeline: Pipeline) -> dict[str, Any]:
+    outcome = check.apply(pipeline.run, pipeline.model.output_names)
     if outcome.fault:
         raise Error(f"the refitted model is wrong, as after an overflow: {outcome.fault}.\n{AGAIN}")
     return check.summary(outcome, inputs, [])
