@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +16,20 @@ FOLDER = os.environ.get("PADDLE2TRT_ZOO")
 MODELS = sorted(path.parent for path in Path(FOLDER).glob("*/shapes.json")) if FOLDER else []
 MAX_SIZE = 512  # of the masks that some return, whose size is given as data
 TIED_PIXELS = 1e-4  # the share of a mask that may lie on its threshold
+WITHOUT_PADDLE = """
+import sys, numpy
+sys.modules["paddle"] = sys.modules["core"] = None
+import paddle2trt_runtime
+model = paddle2trt_runtime.load(sys.argv[1])
+numpy.savez(sys.argv[2], *model.run(dict(numpy.load(sys.argv[3]))))
+"""
 
 pytestmark = pytest.mark.skipif(not MODELS, reason="run `make test-zoo`")
 
 
 @pytest.mark.parametrize("folder", MODELS, ids=lambda folder: folder.name)
 @pytest.mark.parametrize(("device", "needs"), [("reference", "rtx"), ("cuda", "gpu")])
-def test_zoo(folder, device, needs, request):
+def test_zoo(folder, device, needs, request, tmp_path):
     request.getfixturevalue(needs)
     options = {"fallback": False, "max_size": MAX_SIZE, "optimization_level": 0, "cache": False}
     shapes = json.loads((folder / "shapes.json").read_text())
@@ -30,9 +39,17 @@ def test_zoo(folder, device, needs, request):
     samples = sorted(folder.glob("sample*.npz"))
     assert samples
     for path in samples:
-        expected = np.load(path.with_name(path.name.replace("sample", "expected")))
-        for actual, wanted in zip(model.run(dict(np.load(path))), expected.values(), strict=True):
-            if wanted.dtype.kind in "iu" and wanted.ndim == 3 and actual.shape == wanted.shape:
-                assert np.mean(actual != wanted) <= TIED_PIXELS
-            else:
-                assert (gap := compare(actual, wanted)).relative_error <= 1e-3, gap
+        check(model.run(dict(np.load(path))), path)
+    model.save(saved := tmp_path / "model.p2trt")
+    arguments = saved, tmp_path / "out.npz", samples[0]
+    subprocess.run([sys.executable, "-c", WITHOUT_PADDLE, *arguments], check=True)
+    check(np.load(tmp_path / "out.npz").values(), samples[0])
+
+
+def check(outputs, sample):
+    expected = np.load(sample.with_name(sample.name.replace("sample", "expected")))
+    for actual, wanted in zip(outputs, expected.values(), strict=True):
+        if wanted.dtype.kind in "iu" and wanted.ndim == 3 and actual.shape == wanted.shape:
+            assert np.mean(actual != wanted) <= TIED_PIXELS
+        else:
+            assert (gap := compare(actual, wanted)).relative_error <= 1e-3, gap
