@@ -3,61 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from paddle2trt_runtime.dtypes import Array, DType
+from paddle2trt_reference.truth.claims import Claim, Recipe
+from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.facade import Facade, inner
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How an input's data is made."""
-
-    shapes: list[tuple[int, ...]]  # min, opt and max
-    dtype: DType
-    low: float
-    high: float
-    data: Any
-    values: Sequence[Any] | None
-    constant: bool
-
-    def declared(self) -> list[int]:
-        return [
-            sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*self.shapes, strict=True)
-        ]
-
-    def sample(self, rng: np.random.Generator, point: int) -> Array:
-        shape, data = self.shapes[point], self.data
-        if self.values is not None:
-            data = self.values[point]
-        elif callable(data):
-            data = data(rng, shape)
-        elif data is None and self.dtype.kind == "b":
-            data = rng.random(shape) < 0.5
-        elif data is None and self.dtype.kind in "iu":
-            low = max(self.low, 0) if self.dtype.kind == "u" else self.low
-            data = rng.integers(int(low), int(self.high), shape, endpoint=True)
-        elif data is None:  # exact in fp16, so that comparisons and rounding agree with fp32
-            data = np.asarray(rng.uniform(self.low, self.high, shape)).astype("float16")
-        return np.array(np.broadcast_to(np.asarray(data, self.dtype), shape), order="C")
-
-
-@dataclass(frozen=True)
-class Claim:
-    """What a case says."""
-
-    ops: tuple[str, ...]
-    function: Callable[..., Any]
-    inputs: list[Recipe]
-    refuses: str | Mapping[str, str] | None
-    raises: str | Mapping[str, str] | None
-    expected: Callable[..., Any] | None
-    precisions: Sequence[str]
-    tolerance: Mapping[str, float]
-    plugins: Sequence[Any]
 
 
 class Input(Facade[Recipe]):
