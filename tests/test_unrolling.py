@@ -169,14 +169,3 @@ def test_counts_are_as_long_as_the_data_says(build):
         assert model(np.float32(rows))[0].tolist() == expected.tolist()
     with pytest.raises(core.Error, match="out of range"):
         model(np.float32([[1, -1, 0, 0]]))
-
-
-def endless(x):
-    while x.sum() < 100:
-        x = paddle.concat([x, x[:1].abs()])
-    return x
-
-
-def test_a_growing_loop_with_no_bound_is_refused(build):
-    with pytest.raises(core.Error, match="one shape and dtype"):
-        build(endless)

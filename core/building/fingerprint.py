@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from core.graph.ir import Block, Graph, Operand, Value, declaration
-from core.registry.discovery import Plugin, code_digest
+from core.registry.discovery import Plugin
 from paddle2trt_runtime import pir
+from paddle2trt_runtime.cache import code_digest
 
 PACKAGES = ("core", "paddle2trt_reference", "paddle2trt_runtime")  # whose code makes a model
 

@@ -9,6 +9,7 @@ from core.building.backend import Backend
 from core.graph.ir import label
 from core.network import Dim
 from core.network.dim import INT32_MAX
+from core.network.driving import PASS
 from core.network.emitter import Emitter
 from core.network.expr import Expr
 from core.network.node import FLOAT16, FLOAT32, INT32
@@ -18,7 +19,7 @@ from core.passes.stage import RefusedError, StageTracer
 from core.targets.spelling import Spelling
 from paddle2trt_runtime.dtypes import DType
 from paddle2trt_runtime.errors import Error
-from paddle2trt_runtime.model import STATUS, Blob, EngineStep
+from paddle2trt_runtime.model import STATUS, Blob, EngineStep, Loop
 from paddle2trt_runtime.ports import Port
 from paddle2trt_runtime.profiles import fixed_at, tuned_like
 
@@ -31,9 +32,12 @@ class Network:
     profiles: list[list[Port]]
     outputs: list[Port]
     held: dict[str, str]  # each port's dtype inside the engine
+    loop: Loop | None
 
     def step(self, blob: Blob, inputs: list[Port]) -> EngineStep:
-        return EngineStep(blob, inputs, self.outputs, self.held, self.emitter.draft.checks)
+        return EngineStep(
+            blob, inputs, self.outputs, self.held, self.emitter.draft.checks, self.loop
+        )
 
 
 def make_network(
@@ -45,6 +49,7 @@ def make_network(
     ports = _Ports(emitter)
     for value, port in tracer.ports.items():
         ports.offer(tracer.tensors[value], replace(port, inner=value not in plan.graph.block.args))
+    tracer.draft.offer = lambda name, x: ports.offer(x, replace(tracer.port(name, x), inner=True))
     try:
         tracer.run()
     except RefusedError as error:
@@ -52,9 +57,13 @@ def make_network(
             f"{label(error.op)} was accepted in planning, but refused while building: {error}\n"
             f"Leave it to Paddle with disable_ops=[{error.op.name!r}]."
         ) from error
-    raws = {value: emitter.read(tracer.tensors[value], None) for value in stage.outputs}
-    for value, raw in raws.items():
-        ports.mark(raw, plan.name(value), tracer.tensors[value].dtype)
+    outputs, loop = {plan.name(value): tracer.tensors[value] for value in stage.outputs}, None
+    if stage.part:
+        drive = tracer.draft.drives[label(stage.ops[-1])]
+        outputs, loop = drive.outputs[stage.part], drive.loop if stage.part == PASS else None
+    raws = {name: emitter.read(tensor, None) for name, tensor in outputs.items()}
+    for name, raw in raws.items():
+        ports.mark(raw, name, outputs[name].dtype)
     emitter.finish_layers("output", None)
     editor = target.repair(emitter)
     if emitter.statuses:
@@ -69,7 +78,7 @@ def make_network(
     for tuning in plan.hot[stage]:
         if (fixed := fixed_at(ports.inputs, tuning)) and fixed not in profiles:
             profiles.append(fixed)
-    return Network(emitter, profiles, ports.outputs, ports.held)
+    return Network(emitter, profiles, ports.outputs, ports.held, loop)
 
 
 class _Ports:

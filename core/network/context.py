@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from core.graph.ir import Block
-from core.network import control, movement
+from core.network import control, driving, movement
 from core.network.dim import Size
 from core.network.draft import Draft
 from core.network.emitter import Emitter
@@ -19,6 +19,8 @@ from core.network.version import TensorRTVersion
 from paddle2trt_runtime.dtypes import Array, DType
 from paddle2trt_runtime.facade import Facade, inner
 from paddle2trt_runtime.plugins import Kernel
+
+Ways = Sequence[tuple[Tensor, Sequence[Tensor]]]
 
 
 class Net(Facade[Emitter]):
@@ -50,9 +52,9 @@ class Net(Facade[Emitter]):
 class Context(Facade[Draft]):
     """The network under construction."""
 
-    def __init__(self, draft: Draft, call: Callable[[Block, Sequence[Any]], list[Any]]) -> None:
+    def __init__(self, draft: Draft, call: Callable[..., Any], uses: Callable[..., bool]) -> None:
         super().__init__(draft)
-        self._call = call
+        self._call, self._uses = call, uses
 
     @property
     def trt_version(self) -> TensorRTVersion:
@@ -116,6 +118,26 @@ class Context(Facade[Draft]):
         first = [inner(tensor) for tensor in state]
         return public(control.loop(self._inner, private(limit), first, _inward(body), collect))
 
+    def drive(
+        self,
+        first: Ways,
+        growth: Sequence[Sequence[Size]],
+        body: Callable[..., Ways],
+        passes: int | None,
+    ) -> list[Tensor]:
+        """Have the runtime call an engine for each pass of a loop, and return the loop's results.
+
+        Ways are pairs of a condition and tensors. The first way that holds is taken, or else the
+        last: way 0 goes on with its tensors as the state, and the others end with the results.
+        `body(passes_so_far, *state)` gives the next ways, with each axis longer by its `growth`.
+        `passes` is their limit, or None for `max_size`. This refuses unless the fallback is off.
+        """
+
+        def inward(*args: Any) -> Any:
+            return private(body(*public(args)))
+
+        return public(driving.drive(self._inner, private(first), growth, inward, passes))
+
     def branch(
         self,
         condition: Tensor,
@@ -168,6 +190,10 @@ class Context(Facade[Draft]):
     def call(self, block: Block, args: Sequence[Any] = ()) -> list[Any]:
         """Convert one of the op's blocks on `args`, and return its outputs."""
         return public(self._call(block, [private(arg) for arg in args]))
+
+    def needs(self, result: Any) -> bool:
+        """Say whether the program uses a result of the op."""
+        return self._uses(result)
 
     def note(self, text: str) -> None:
         """Have the report say `text` of the op that is being converted."""

@@ -23,6 +23,7 @@ from paddle2trt_runtime.errors import Unsupported
 from paddle2trt_runtime.facade import inner
 
 if TYPE_CHECKING:
+    from core.network.driving import Drive
     from core.network.emitter import Emitter
 
 
@@ -44,11 +45,14 @@ class Draft:
         self.notes: dict[str, str] = {}  # what the report says of an op, by its label
         self.serials = count()
         self.depth = 0  # of loops and branches
+        self.calls = 0  # the blocks that are being converted, which may also be unrolled
         self.optional = False  # inside a branch, or a loop that some shapes skip
         self.guard: Expr | None = None  # whether the results that are being made count
         self.max_size: int | None = None  # the user's bound on sizes that tensor data decides
         self.counted: dict[tuple[Node | None, int], list[Size]] = {}
         self.fallback = True  # whether Paddle may take what is refused
+        self.drives: dict[str, Drive] = {}  # by the label of their op
+        self.offer: Callable[[str, Expr], None] = lambda *_: None  # makes an engine's input
 
     def constant(self, data: Any, dtype: DTypeLike | None = None) -> Expr:
         if not isinstance(data, np.ndarray) or data.dtype == object:
@@ -168,11 +172,24 @@ class Draft:
     def tensor(self, shape: Sequence[Size], dtype: DType, node: Node, output: int = 0) -> Expr:
         return Expr(self, tuple(shape), dtype, None, node, output)
 
-    def source(self, shape: Sequence[Size], dtype: DType) -> Expr:
-        """Return a tensor that comes from outside: an input, or a result of Paddle or a plugin."""
+    def source(
+        self, shape: Sequence[Size], dtype: DType, items: Sequence[Size] | None = None
+    ) -> Expr:
+        """Return a tensor from outside. `items` are its elements, if they decide shapes."""
+        if items is not None and is_static(items):
+            return self.constant(np.array(items, INT64).reshape(shape), dtype)
         tensor = self.tensor(shape, dtype, self.node(lambda _: None, (), None, ("source",)))
         for axis, size in enumerate(shape):
             dim.read_from(size, tensor, axis)
+        if items is not None:
+            tensor.sizes = np.array(items, object).reshape(shape)
+            for index, item in enumerate(items):
+                dim.read_from(item, tensor, None, index)
+        return tensor
+
+    def admit(self, name: str, *form: Any) -> Expr:
+        """Return a `source` that the runtime provides under `name`."""
+        self.offer(name, tensor := self.source(*form))
         return tensor
 
     def symbolic(self, items: Array, dtype: DType) -> Expr:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from core.frontend.execute import free_values, with_opaque_sources
 from core.graph.ir import Block, Op, Value, flatten, reads
+from core.network.driving import FIRST, PASS
 
 
 @dataclass(eq=False)
@@ -18,19 +19,23 @@ class Stage:
     ops: list[Op]
     inputs: list[Value]
     outputs: list[Value]
+    part: str | None = None  # of the driven loop that is its last op
 
 
-def partition(block: Block, on_tensorrt: Callable[[Op], bool]) -> list[Stage]:
+def partition(
+    block: Block, on_tensorrt: Callable[[Op], bool], driven: Callable[[Op], bool]
+) -> list[Stage]:
     """Put each op in the earliest stage that can hold it. Even stages are Paddle's.
 
     No schedule has fewer engines: an op reaches the nth only along a path that leaves TensorRT and
-    returns n - 1 times.
+    returns n - 1 times. A driven loop starts an engine, and has two of its own before that.
     """
     levels: dict[Value, int] = {}
     producers: dict[Value, Op] = {}
     groups: defaultdict[int, list[Op]] = defaultdict(list)
     for op in block.ops:
-        level = max((levels.get(value, 0) for value in reads(op)), default=0)
+        needs = free_values(with_opaque_sources([op], producers)) if driven(op) else reads(op)
+        level = max((levels.get(value, 0) for value in needs), default=0) + driven(op)
         level += level % 2 != on_tensorrt(op)
         groups[level].append(op)
         for value in flatten(op.results):
@@ -38,12 +43,15 @@ def partition(block: Block, on_tensorrt: Callable[[Op], bool]) -> list[Stage]:
             if value.constant is None:
                 levels[value] = level
 
-    stages, needed = [], set(block.outputs)
+    stages, needed, places = [], set(block.outputs), {op: at for at, op in enumerate(block.ops)}
     for level, own in sorted(groups.items(), reverse=True):
         made = (value for op in own for value in flatten(op.results))
         outputs = [value for value in made if value in needed and value.constant is None]
-        ops = own if level % 2 else with_opaque_sources(own, producers)
+        loops = [with_opaque_sources([op], producers) for op in reversed(own) if driven(op)]
+        held = set(with_opaque_sources([o for o in own if driven(o) or not level % 2], producers))
+        ops = sorted(held.union(own), key=places.__getitem__)
         if outputs:
             stages.append(Stage(bool(level % 2), ops, free_values(ops), outputs))
             needed.update(stages[-1].inputs)
+            stages += [Stage(True, s, free_values(s), [], p) for s in loops for p in (PASS, FIRST)]
     return stages[::-1]

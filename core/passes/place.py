@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from core.graph.ir import Copies, Graph, Op, Value, flatten, is_opaque, op_id, reads
+from core.graph.ir import Copies, Graph, Op, Value, flatten, is_opaque, label, op_id, reads
 from core.network import Dim, dim
 from core.network.draft import NeedsNetwork
 from core.network.expr import Expr
@@ -42,7 +42,7 @@ class Placer(Tracer):
         self.decisions: dict[Op, Decision] = {}
         self.pending: dict[Value, Op] = {}  # results whose shapes nobody has needed yet
         self.folded: set[Op] = set()
-        self.copies, self.depth = Copies(), 0
+        self.copies = Copies()
 
     def run(self, graph: Graph, ports: list[Port]) -> Graph:
         """Return a copy of `graph`, whose values have the types and constants that were found."""
@@ -58,6 +58,9 @@ class Placer(Tracer):
     def converts(self, op: Op) -> bool:
         return self.decisions[op].plugin is not None
 
+    def drives(self, op: Op) -> bool:
+        return self.converts(op) and label(op) in self.draft.drives
+
     def _input(self, value: Value, port: Port) -> Expr:
         assert value.dtype is not None and value.shape is not None
         if port.shapes is not None:
@@ -71,15 +74,11 @@ class Placer(Tracer):
             ]
         columns = None if port.values is None else zip(*port.values, strict=True)
         items = None if columns is None else [self.element(c[0], c[2], c) for c in columns]
-        return self.source(shape, value.dtype, items)
+        return self.draft.source(shape, value.dtype, items)
 
     def trace(self, op: Op) -> None:
         """Convert an op inside a block, where a refusal refuses the op that owns the block."""
-        self.depth += 1
-        try:
-            self._place(op)
-        finally:
-            self.depth -= 1
+        self._place(op)
         if self.decisions[op].plugin is None:
             raise Unsupported(f"it contains {op.name} ({self.decisions[op].reason})")
 
@@ -90,7 +89,7 @@ class Placer(Tracer):
         if decision.plugin is None or not decision.dry:
             self.pending.update(dict.fromkeys(flatten(op.results), op))
         for value, tensor in results.items():
-            if isinstance(tensor, Expr) and self.depth:  # a block may be traced at other shapes
+            if isinstance(tensor, Expr) and self.draft.calls:  # a block may get other shapes too
                 value.dtype = tensor.dtype
             elif isinstance(tensor, Expr):
                 _refine(value, tensor)
@@ -139,7 +138,7 @@ class Placer(Tracer):
                 return Decision(plugin), self.convert(op, plugin)
             except NeedsNetwork:
                 pass
-        if self.depth:
+        if self.draft.calls:
             raise Unsupported("a converter on the raw network cannot work in a loop or a branch")
         for value in flatten(op.operands):
             if value.constant is None:
@@ -193,7 +192,7 @@ class Placer(Tracer):
                     size if fixed is not None else dim.unknown(1, dim.INT32_MAX, dim.samples(size))
                     for size, fixed in zip(shape, declared or [None] * len(shape), strict=True)
                 ]
-            self.tensors[value] = self.source(shape, value.dtype, None)
+            self.tensors[value] = self.draft.source(shape, value.dtype)
 
 
 def _refine(value: Value, tensor: Expr) -> None:

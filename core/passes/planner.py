@@ -26,6 +26,7 @@ from core.graph.ir import (
     uses,
 )
 from core.network.dim import POINTS
+from core.network.driving import PASS
 from core.network.expr import Expr
 from core.network.node import RangeError, check_usable
 from core.network.target import Target
@@ -47,7 +48,7 @@ from paddle2trt_runtime import pir
 from paddle2trt_runtime.errors import Error, Unsupported
 from paddle2trt_runtime.options import PRECISIONS, Options
 from paddle2trt_runtime.ports import Port
-from paddle2trt_runtime.report import PADDLE, TENSORRT, Report, left_to_paddle
+from paddle2trt_runtime.report import LOOP, PADDLE, TENSORRT, Report, left_to_paddle
 
 
 class Planner:
@@ -142,7 +143,7 @@ class Planner:
         replaced = {declaration(old): declaration(new) for old, new in sweep.replaced.items()}
         if expose:
             graph = self._exposed(graph, replaced, placer)
-        stages = partition(graph.block, placer.converts)
+        stages = partition(graph.block, placer.converts, placer.drives)
         names = name_values(graph, stages)
         try:
             self._check(placer, stages, names)
@@ -242,10 +243,10 @@ class Planner:
             for row in ops
             if row["id"] in self.pins and row["placement"] == TENSORRT
         ]
-        steps = [TENSORRT if stage.engine else PADDLE for stage in stages]
+        steps = [LOOP if s.part == PASS else TENSORRT if s.engine else PADDLE for s in stages]
         return Report(
             {
-                "engines": steps.count(TENSORRT),
+                "engines": len(steps) - steps.count(PADDLE),
                 "trt_version": str(self.target.version),
                 "precision": self.options.precision,
                 "steps": steps,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from core.graph.ir import Declaration, Op, Value, declaration, flatten
+from core.graph.ir import Declaration, Op, Value, declaration, flatten, label
 from core.network import Dim, Size, dim
 from core.network.expr import Expr
 from core.network.node import INT32, INT64
@@ -36,16 +36,18 @@ class StageTracer(Tracer):
         self.ports: dict[Value, Port] = {}
         self._renewed: dict[Size, Size] = {}
         for value in stage.inputs:
-            planned = placer.resolve(value)
-            self.tensors[value] = tensor = self._input(planned)
-            items = None if tensor.sizes is None else list(tensor.sizes.flat)
-            port = Port(names[declaration(value)], tensor.dtype.name, _triple(tensor.shape))
-            if items is not None:
-                wide = any(map(dim.is_saturated, items))
-                wide |= any(abs(item) > dim.INT32_MAX for item in items if isinstance(item, int))
-                wide &= self.settings.target.narrow_profiles
-                port = replace(port, values=_triple(items), saturates=wide)
-            self.ports[value] = port
+            self.tensors[value] = self._input(placer.resolve(value))
+            self.ports[value] = self.port(names[declaration(value)], self.tensors[value])
+
+    def port(self, name: str, tensor: Expr) -> Port:
+        port = Port(name, tensor.dtype.name, _triple(tensor.shape))
+        if tensor.sizes is None:
+            return port
+        items = list(tensor.sizes.flat)
+        wide = any(map(dim.is_saturated, items))
+        wide |= any(abs(item) > dim.INT32_MAX for item in items if isinstance(item, int))
+        wide &= self.settings.target.narrow_profiles
+        return replace(port, values=_triple(items), saturates=wide)
 
     def _renew(self, size: Size) -> Size:
         """Return a size that is read from this engine's inputs. Equal sizes stay equal."""
@@ -57,12 +59,14 @@ class StageTracer(Tracer):
         shape = [self._renew(size) for size in planned.shape]
         decides = planned.dtype in (INT32, INT64) and planned.host_values is not None
         items = [self._renew(size) for size in planned.dims()] if decides else None
-        return self.source(shape, planned.dtype, items)
+        return self.draft.source(shape, planned.dtype, items)
 
     def run(self) -> None:
         for op in self.stage.ops:
             try:
                 self.trace(op)
+                if self.placer.drives(op) != (label(op) in self.draft.drives):
+                    raise Unsupported("its engine's inputs lead to another kind of loop")
             except Unsupported as refusal:
                 raise RefusedError(op, str(refusal)) from refusal
 

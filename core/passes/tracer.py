@@ -6,8 +6,6 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from core.graph.ir import (
     Block,
     Declaration,
@@ -23,7 +21,7 @@ from core.graph.ir import (
 from core.network import Context, Dim, Size, dim
 from core.network.draft import Draft
 from core.network.expr import Expr
-from core.network.node import FLOAT32, INT32, INT64, RangeError
+from core.network.node import FLOAT32, INT32, RangeError
 from core.network.target import Target
 from core.network.tensor import private, public
 from core.registry.discovery import Plugin
@@ -58,7 +56,7 @@ class Tracer:
         self.draft.several_opts, options = settings.several_opts, settings.options
         self.draft.fallback, self.draft.max_size = options.fallback, options.max_size
         self.tensors: dict[Value, Any] = {}
-        self._context = Context(self.draft, self.call)
+        self._context = Context(self.draft, self.call, settings.uses)
 
     def trace(self, op: Op) -> None:
         raise NotImplementedError
@@ -70,8 +68,12 @@ class Tracer:
 
     def call(self, block: Block, args: Sequence[Any]) -> list[Any]:
         self.tensors.update(zip(block.args, args, strict=True))
-        for op in block.ops:
-            self.trace(op)
+        self.draft.calls += 1
+        try:
+            for op in block.ops:
+                self.trace(op)
+        finally:
+            self.draft.calls -= 1
         return [self.get(value) for value in block.outputs]
 
     def convert(self, op: Op, plugin: Plugin) -> dict[Value, Any]:
@@ -142,17 +144,6 @@ class Tracer:
         if net and wrapped and net.held(dtype, FLOAT32) == item.dtype == INT32:
             return item.retyped(dtype)
         raise Error(f"output {index} has dtype {item.dtype}, but the op gives {dtype}")
-
-    def source(self, shape: Sequence[Size], dtype: DType, items: Sequence[Size] | None) -> Expr:
-        """Return an input. `items` are its elements, if they are known to decide shapes."""
-        if items is not None and not any(isinstance(item, Dim) for item in items):
-            return self.draft.constant(np.array(items, INT64).reshape(shape), dtype)
-        tensor = self.draft.source(shape, dtype)
-        if items is not None:
-            tensor.sizes = np.array(items, object).reshape(shape)
-            for index, item in enumerate(items):
-                dim.read_from(item, tensor, None, index)
-        return tensor
 
     def element(self, lo: int, hi: int, samples: dim.Samples) -> Size:
         """Return a new size for an element of an input. Before 10.11, it may arrive saturated."""

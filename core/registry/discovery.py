@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
-import sys
 import types
 import warnings
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import pluggy
@@ -19,12 +15,12 @@ from packaging.utils import canonicalize_name
 
 from core import hookspecs
 from core.registry.family import Family
+from paddle2trt_runtime.cache import code_digest
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.facade import inner
 
 CORE = "paddle2trt-core"
 HOOKS = ("can_convert", "convert", "rewrite", "int8_layers")
-CODE = frozenset({".py", ".so", ".pyd"})
 
 
 @dataclass(eq=False)
@@ -94,18 +90,6 @@ def share_wrappers(plugins: list[Plugin]) -> None:
                 plugin.manager.register(
                     types.SimpleNamespace(**{name: function}), f"wrapper {index}"
                 )
-
-
-@cache
-def code_digest(module_name: str) -> str:
-    """Return a digest of the code in the top-level package, or module, of an imported module."""
-    top = sys.modules[module_name.partition(".")[0]]
-    folders = [Path(folder) for folder in getattr(top, "__path__", ())]
-    files = [path for folder in folders for path in folder.rglob("*") if path.suffix in CODE]
-    digest = hashlib.sha256()
-    for path in sorted(files) if folders else [Path(top.__file__ or "")]:
-        digest.update(hashlib.sha256(path.read_bytes()).digest())
-    return digest.hexdigest()
 
 
 def _check_core(distribution: metadata.Distribution) -> None:

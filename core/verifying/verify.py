@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,12 +35,6 @@ def precision_for(graph: Graph, report: Mapping[str, Any], device: str) -> Preci
     return precision_of(report, halves, device != "reference")
 
 
-def allowed_error(precision: Precision, tolerance: float | None) -> float:
-    if tolerance is not None and not 0 <= tolerance < math.inf:
-        raise Error(f"the tolerance is {tolerance}. Give a relative error, such as 1e-3.")
-    return precision.tolerance if tolerance is None else tolerance
-
-
 @dataclass(frozen=True)
 class Verifier:
     compilation: Compilation
@@ -64,7 +57,7 @@ class Verifier:
         precision = precision_for(
             self.compilation.graph, pipeline.model.report, self.backend.device
         )
-        allowed = allowed_error(precision, tolerance)
+        allowed = precision.allowed_error(tolerance)
         feeds = self.sample_feeds() if feeds is None else feeds
         actual, arrays = pipeline.run(feeds), self.compilation.host_feeds(feeds)
         judgements = Trial(self.original, arrays, precision).judge(actual, allowed)

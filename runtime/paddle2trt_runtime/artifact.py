@@ -15,12 +15,12 @@ import numpy as np
 from .dtypes import Array
 from .errors import Error
 from .files import write_atomically
-from .model import Blob, EngineStep, Model, PaddleStep
+from .model import Blob, EngineStep, Loop, Model, PaddleStep, Ways
 from .ports import Port
 
 MAGIC = b"P2TRT\r\n\x1a"
 SUFFIX = ".p2trt"
-FORMAT = 1
+FORMAT = 2  # the newest; a model without a driven loop is still written in format 1
 PREAMBLE = struct.Struct("<8sIQ32s")  # magic, format, the header's length, and its SHA-256
 
 
@@ -41,7 +41,9 @@ def write(model: Model, path: Path) -> None:
         if isinstance(part, PaddleStep):
             return vars(part) | {"kind": "paddle", "weights": arrays(part.weights)}
         ports = {key: list(map(asdict, getattr(part, key))) for key in ("inputs", "outputs")}
-        return vars(part) | ports | {"kind": "engine", "blob": blob(part.blob)}
+        saved = vars(part) | ports | {"kind": "engine", "blob": blob(part.blob)}
+        del saved["loop"]
+        return saved | {"loop": asdict(part.loop)} if part.loop else saved
 
     header = vars(model) | {
         "inputs": list(map(asdict, model.inputs)),
@@ -50,7 +52,8 @@ def write(model: Model, path: Path) -> None:
     }
     header["blobs"] = [{"size": len(b), "sha256": hashlib.sha256(b).hexdigest()} for b in blobs]
     text = json.dumps(header, separators=(",", ":")).encode()
-    preamble = PREAMBLE.pack(MAGIC, FORMAT, len(text), hashlib.sha256(text).digest())
+    version = 2 if any("loop" in saved for saved in header["steps"]) else 1
+    preamble = PREAMBLE.pack(MAGIC, version, len(text), hashlib.sha256(text).digest())
     write_atomically(path, [preamble, text, *blobs])
 
 
@@ -99,9 +102,9 @@ def read(path: Path) -> Model:
             "Make one with compiled.save(...) or `paddle2trt compile MODEL -o FILE`."
         )
     _, version, length, digest = PREAMBLE.unpack(take(PREAMBLE.size))
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         raise Error(
-            f"{path} has format {version}, and this paddle2trt reads format {FORMAT}.\n"
+            f"{path} has format {version}, and this paddle2trt reads up to format {FORMAT}.\n"
             "Upgrade paddle2trt, or compile the model again."
         )
     header = json.loads(bytes(take(length, digest.hex())))
@@ -119,6 +122,8 @@ def read(path: Path) -> Model:
             return PaddleStep(**saved)
         saved |= {key: list(map(Port.from_json, saved[key])) for key in ("inputs", "outputs")}
         saved["blob"] = blobs[saved["blob"]]
+        if loop := saved.get("loop"):
+            saved["loop"] = Loop(**loop | {key: Ways(**loop[key]) for key in ("first", "later")})
         return EngineStep(**saved)
 
     header["inputs"] = list(map(Port.from_json, header["inputs"]))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,7 +25,20 @@ from .model import Model
 FOLDER_VARIABLE, LIMIT_VARIABLE = "PADDLE2TRT_CACHE", "PADDLE2TRT_CACHE_GB"
 DEFAULT_LIMIT_GB = 10
 ABANDONED_SECONDS = 3600  # after which a partial file's writer is surely dead
+CODE = frozenset({".py", ".so", ".pyd"})
 OURS = re.compile(rf"[0-9a-f]{{64}}\.(p2trt|timing)|\.[0-9a-f]{{32}}{re.escape(PARTIAL)}")
+
+
+@functools.cache
+def code_digest(module_name: str) -> str:
+    """Return a digest of the code in the top-level package, or module, of an imported module."""
+    top = sys.modules[module_name.partition(".")[0]]
+    folders = [Path(folder) for folder in getattr(top, "__path__", ())]
+    files = [path for folder in folders for path in folder.rglob("*") if path.suffix in CODE]
+    digest = hashlib.sha256()
+    for path in sorted(files) if folders else [Path(top.__file__ or "")]:
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
 
 
 class TimingsOnly(str):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,26 @@ Blob = bytes | memoryview
 
 
 @dataclass
+class Ways:
+    """Outputs of an engine. `choice` picks a list: the first goes on, and the others end a loop."""
+
+    choice: str
+    tensors: list[list[str]]
+
+
+@dataclass
+class Loop:
+    """What the runtime needs to call an engine once for each pass."""
+
+    first: Ways  # from an earlier step
+    later: Ways  # from each pass
+    state: list[str]  # a pass's inputs: the number of passes before it, then the tensors that go on
+    results: list[str]  # what later steps call the tensors that end it
+    limit: int  # of passes
+    overrun: str  # the error for a run that needs more
+
+
+@dataclass
 class EngineStep:
     """A serialized engine or, for the reference device, a description of its network."""
 
@@ -22,6 +43,14 @@ class EngineStep:
     outputs: list[Port]
     held: dict[str, str]  # each port's dtype inside the engine
     checks: list[str]
+    loop: Loop | None = None
+
+    def check_inner(self, arrays: Mapping[str, Any]) -> None:
+        """Check the inputs that come from other steps. The user's have been checked already."""
+        for port in self.inputs:
+            if port.inner:
+                port.check(arrays[port.name].dtype, arrays[port.name].shape)
+                port.check_values(arrays[port.name])
 
     def raise_for(self, status: int) -> None:
         if status:

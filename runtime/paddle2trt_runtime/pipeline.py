@@ -16,6 +16,7 @@ from .errors import Error
 from .feeds import read_feeds
 from .lanes import Lane, Lanes, Step
 from .libraries import Library, bindings_for, installed
+from .loops import drive
 from .model import STATUS, EngineStep, Model, PaddleStep
 from .setups import DOCTOR
 from .steps import OnPaddle, OnReference
@@ -94,10 +95,11 @@ class Pipeline:
         model = self.model
         made: dict[str, Any] = {}
         for step, runner in zip(model.steps, lane.runners, strict=True):
-            for port in step.inputs if isinstance(step, EngineStep) else ():
-                if port.inner:
-                    port.check(arrays[port.name].dtype, arrays[port.name].shape)
-                    port.check_values(arrays[port.name])
+            if isinstance(step, EngineStep) and step.loop:
+                arrays.update(drive(step, runner, arrays, stream))
+                continue
+            if isinstance(step, EngineStep):
+                step.check_inner(arrays)
             results = runner.run(arrays, stream, on_device and len(model.steps) == 1, wait)
             arrays.update(results)
             made.update(results)

@@ -14,16 +14,17 @@ def tuned_like(inputs: list[Port], others: list[Port]) -> list[Port]:
     tuned = []
     for port in inputs:
         assert port.shapes is not None
-        least, _, most = port.shapes
-        axes = zip(least, opts[port.name], most, strict=True)
+        least, own, most = port.shapes
+        axes = zip(least, opts.get(port.name, own), most, strict=True)
         opt = tuple(min(max(size, lo), hi) for lo, size, hi in axes)
         tuned.append(replace(port, shapes=(least, opt, most)))
     return tuned
 
 
 def fixed_at(inputs: list[Port], others: list[Port]) -> list[Port]:
-    """Return `inputs` held to the opts of `others`, or none if values decide their shapes too."""
-    if any(port.values for port in inputs):
+    """Return `inputs` held to the opts of `others`, or none if those do not settle all shapes."""
+    settled = {port.name for port in others}
+    if any(port.values or port.name not in settled for port in inputs):
         return []
     return [replace(p, shapes=(p.shapes[1],) * 3) for p in tuned_like(inputs, others) if p.shapes]
 

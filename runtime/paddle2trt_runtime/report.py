@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 TENSORRT, PADDLE, FOLDED = "tensorrt", "paddle", "folded"
+LOOP = "loop"  # among the steps, an engine that the runtime calls for each pass
 
 
 class Report:
@@ -33,7 +34,7 @@ class Report:
     def __str__(self) -> str:
         data, ops, steps = self._data, self._data["ops"], self._data["steps"]
         places = Counter(op["placement"] for op in ops)
-        route = f" ({', '.join(steps)})" if PADDLE in steps else ""
+        route = f" ({', '.join(steps)})" if {PADDLE, LOOP} & {*steps} else ""
         lines = [
             f"TensorRT {data['trt_version']}, {data['precision']}: {self.engines} "
             f"engine{'s' * (self.engines != 1)}{route}",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from core.frontend.load import load
-from core.verifying.verify import allowed_error, precision_for
+from core.verifying.verify import precision_for
 from paddle2trt_reference.truth.samples import sample_feeds
 from paddle2trt_reference.truth.trials import Trial
 from paddle2trt_reference.truth.verification import Verification, row
@@ -34,7 +34,7 @@ def verify(
             f"and has {theirs[1]}.\nGive the model that the file was compiled from."
         )
     precision = precision_for(graph, model.report, model.device)
-    allowed = allowed_error(precision, tolerance)
+    allowed = precision.allowed_error(tolerance)
     if feeds is None:
         feeds = sample_feeds(model.inputs, config.samples(graph.input_names) if config else {})
     actual = compiled.run(feeds)

@@ -44,7 +44,10 @@ def create_array() -> TensorArray:
 
 
 @family.converter("pd_op.array_write_")
-def array_write(array: Array, x: Tensor, index: Tensor) -> TensorArray:
+def array_write(array: Array, x: Tensor, index: Tensor, *, ctx: Context) -> Array:
+    place = index.dims() if index.is_shape else []
+    if isinstance(array, Stacked) and place and (*place, *x.shape) == array.rows.shape:
+        return Stacked(ctx.concat([array.rows, x.unsqueeze(0)]))
     if isinstance(array, Stacked) or array.count is not None:
         raise Unsupported("it writes to a tensor array whose length is decided at run time")
     if index.constant is not None:

@@ -9,8 +9,9 @@ from core import Block, Context, Dim, Op, Tensor, Unsupported
 from .choosing import as_flag, is_false, one_of
 from .collecting import collect
 from .counting import Counter, changing_slots, reads
+from .driving import Survey
 from .registry import family
-from .unrolling import MAX_PASSES, unroll
+from .unrolling import MAX_PASSES, fits, unroll
 
 
 @family.converter("pd_op.if")
@@ -77,10 +78,24 @@ def while_(condition: Tensor, *state: Any, op: Op, ctx: Context) -> tuple[Any, .
             with suppress(Unsupported):
                 return tuple(collect(ctx, op.blocks[0], counter, state))
         with _besides(refusal):
-            unrolled = unroll(ctx, op.blocks[0], condition, state, counter)
-        if unrolled is None:
-            raise
-        return tuple(unrolled)
+            return tuple(_unrolled_or_driven(ctx, op, condition, state, counter))
+
+
+def _unrolled_or_driven(
+    ctx: Context, op: Op, condition: Tensor, state: Sequence[Any], counter: Counter | None
+) -> list[Any]:
+    """Unroll a loop that is known to be short, and any other that cannot be driven."""
+    block, refusal = op.blocks[0], Unsupported("it makes too many passes to be unrolled")
+    if counter is None or Dim.bounds(counter.limit)[1] > MAX_PASSES:
+        try:
+            survey = Survey(ctx, op, condition, state)
+            if not (survey.passes and fits(block, survey.passes)):
+                return survey.drive()
+        except Unsupported as reason:
+            refusal = reason
+    if (unrolled := unroll(ctx, block, condition, state, counter)) is None:
+        raise refusal
+    return unrolled
 
 
 def _loop(ctx: Context, block: Block, condition: Tensor, state: list[Any]) -> list[Any]:

@@ -26,6 +26,10 @@ class End:
     state: Sequence[Any]
 
 
+def fits(block: Block, passes: int) -> bool:
+    return passes <= MAX_PASSES and passes * len(block.ops) <= MAX_GUESSED_OPS
+
+
 def unroll(
     ctx: Context, block: Block, condition: Tensor, state: Sequence[Any], counter: Counter | None
 ) -> list[Any] | None:
@@ -41,12 +45,12 @@ def unroll(
         if refusal := next((item for item in state if isinstance(item, Unsupported)), None):
             raise refusal
         with nullcontext() if going.constant is not None else ctx.only_if(going, bool(counter)):
-            outcomes = list(_outcomes(ctx, block, state))
+            ways = list(outcomes(ctx, block, state))
         if counter:
-            ((when, _, after),) = outcomes
-            outcomes = [(when, counter.goes_on(ctx, passes + 1), after)]
-        ends += [End(going & when & ~again, after) for when, again, after in outcomes]
-        when, again, after = outcomes[0]
+            ((when, _, after),) = ways
+            ways = [(when, counter.goes_on(ctx, passes + 1), after)]
+        ends += [End(going & when & ~again, after) for when, again, after in ways]
+        when, again, after = ways[0]
         going = again if counter else going & when & again
         state = _repeating(ctx, block, counter, passes + 1, state, after) if counter else after
     return None
@@ -71,7 +75,7 @@ def _repeating(
     return state
 
 
-def _outcomes(
+def outcomes(
     ctx: Context, block: Block, state: Sequence[Any]
 ) -> Iterator[tuple[Tensor, Tensor, list[Any]]]:
     """Yield each way for a pass to go: when it does, whether the loop goes on, and the state.

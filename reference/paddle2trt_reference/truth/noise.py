@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from paddle2trt_runtime.dtypes import Array
+from paddle2trt_runtime.errors import Error
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,11 @@ class Precision:
     epsilon: float
     tiny: float  # below this, numbers lose their digits
     largest_label: int  # whole numbers up to this are exact
+
+    def allowed_error(self, tolerance: float | None) -> float:
+        if tolerance is not None and not 0 <= tolerance < np.inf:
+            raise Error(f"the tolerance is {tolerance}. Give a relative error, such as 1e-3.")
+        return self.tolerance if tolerance is None else tolerance
 
 
 PRECISIONS = {

@@ -1,0 +1,57 @@
+"""Driving a loop: its state stays on the GPU, and its saved form stays readable."""
+
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+
+import core
+from paddle2trt_runtime import artifact
+from paddle2trt_runtime.arrays import Resident
+from paddle2trt_runtime.facade import inner
+
+OPTIONS = {"shapes": {"x": ((1,), (2,), (3,))}, "fallback": False, "max_size": 12}
+
+
+def halves(x):
+    """Append half of the last element, until that is at most 1."""
+
+    def body(x):
+        return [paddle.concat([x, x[-1:] / 2])]
+
+    return paddle.static.nn.while_loop(lambda x: x[-1] > 1, body, [x])
+
+
+def test_the_state_stays_on_the_gpu(deploy, program, monkeypatch):
+    model, fetched = deploy(program(halves, x=[-1]), **OPTIONS), []
+
+    def download(array, stream, plainly=Resident.download):
+        fetched.append(array.shape)
+        return plainly(array, stream)
+
+    monkeypatch.setattr(Resident, "download", download)
+    for _ in range(3):  # the later calls replay graphs
+        assert model(np.float32([3, 16]))[0].tolist() == [3, 16, 8, 4, 2, 1]
+        assert model(np.float32([1]))[0].tolist() == [1]
+    assert fetched == [()] * 12
+    (result,) = model.run({"x": np.float32([4])}, on_device=True)
+    assert result.numpy().tolist() == [4, 2, 1]
+
+
+def test_format_2_stays_readable():
+    """Made from `halves`, with `OPTIONS`."""
+    model = core.load(Path(__file__).with_name("data") / "format-2.p2trt")
+    assert model(np.float32([5, 6]))[0].tolist() == [5, 6, 3, 1.5, 0.75]
+    assert model(np.float32([2**12]))[0].size == 13
+    with pytest.raises(core.Error, match="more passes than max_size"):
+        model(np.float32([2**13]))
+
+
+@pytest.mark.parametrize(("function", "number"), [(halves, 2), (paddle.exp, 1)])
+def test_only_a_driven_loop_needs_format_2(rtx, program, tmp_path, function, number):
+    model = core.compile(program(function, x=[-1]), "8.x", device="reference", **OPTIONS)
+    model.save(path := tmp_path / "a")
+    assert artifact.PREAMBLE.unpack_from(path.read_bytes())[1] == number
+    loops = [[step.loop for step in one.steps] for one in (artifact.read(path), inner(model).model)]
+    assert loops[0] == loops[1]
