@@ -330,3 +330,8 @@ def test_planning_leaves_the_graph_as_it_was(convnet):
     assert planner.plan().report == planner.plan().report
     assert facts() == before
     assert planner.source.block.args[0].shape == (None, 3, None, None)
+
+
+def test_the_last_element_of_an_axis_with_no_range_converts(program):
+    source = program(lambda x: x[:, -1], x=[-1, -1])
+    assert core.plan(source, "8.x").to_dict()["steps"] == ["tensorrt"]

@@ -72,7 +72,8 @@ class Window:
         back = (stride < 0).cast("int32")
 
         def place(bound: Tensor) -> Tensor:
-            return (bound < 0).where(bound + length, bound).maximum(-back).minimum(length - back)
+            from_the_end = bound.minimum(0) + length  # a large bound would overflow
+            return (bound < 0).where(from_the_end, bound).maximum(-back).minimum(length - back)
 
         first, last = place(narrowed(start)), place(narrowed(stop))
         stride = stride.equal(0).where(1, stride)  # the failed run must not divide by zero
