@@ -8,7 +8,7 @@ PACKAGES := pyproject.toml $(wildcard */pyproject.toml plugins/*/pyproject.toml 
 # Releases of TensorRT whose Python bindings the project's spelling is checked against.
 BINDINGS := 10.0.1 10.7.0 10.16.1.11 11.4.0.106
 
-.PHONY: demo test test-bindings test-triton test-zoo lint docs setup
+.PHONY: demo test test-bindings test-install test-triton test-zoo lint docs setup
 
 demo: setup
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,10 @@ test-bindings: setup $(addprefix $(VENV)/bindings/,$(BINDINGS))
 
 $(VENV)/bindings/%: | setup
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target $@ tensorrt-cu12-bindings==$*
+
+test-install: setup
+	PADDLE2TRT_INSTALL=1 PYTHONDONTWRITEBYTECODE= \
+		$(BIN)/python -m pytest -n 2 --dist worksteal tests/test_packaging.py
 
 # PADDLE2TRT_ZOO names the folder of the models.
 test-zoo: setup

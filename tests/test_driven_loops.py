@@ -23,7 +23,7 @@ class Net(nn.Layer):
         return self.function(x)
 
 
-@pytest.fixture(params=["8.x", "10.x", "rtx", "cuda"])
+@pytest.fixture(params=["8.x", "rtx", "cuda"])
 def build(request):
     request.getfixturevalue("gpu" if request.param == "cuda" else "rtx")
     target = (

@@ -16,6 +16,10 @@ ROOT = Path(__file__).parents[1]
 FAMILIES = sorted(path.parent.name for path in ROOT.glob("plugins/*/pyproject.toml"))
 UV = [sys.executable, "-m", "uv", "--quiet"]
 
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("PADDLE2TRT_INSTALL"), reason="run `make test-install`"
+)
+
 
 def run(*command, cwd):
     environment = {
