@@ -15,6 +15,7 @@ from .errors import Error
 Triple = tuple[tuple[int, ...], ...]  # min, opt, max
 POINTS = ("min", "opt", "max")
 MAX_SHAPE_TENSOR = 64  # elements that TensorRT computes on the host
+INNER = "a tensor that passes from one step of the model to an engine"
 INT32, INT64 = np.iinfo("int32"), np.iinfo("int64")
 
 
@@ -78,7 +79,7 @@ class Port:
         return [[min(max(value, lo), hi) for value in point] for point in self.values or ()]
 
     def overflow(self) -> Error:
-        what = "a tensor that Paddle passes to an engine" if self.inner else f'input "{self.name}"'
+        what = INNER if self.inner else f'input "{self.name}"'
         return Error(
             f"{what} holds an int64 value that does not fit in int32, and TensorRT 8 has no int64."
             "\nUse TensorRT 10 or later. If the value is a slice bound, give its range in "
@@ -90,8 +91,8 @@ class Port:
         cause = f"{what} is {value}, outside the compiled range {lo}..{hi}."
         if self.inner:
             return Error(
-                f"a tensor that Paddle passes to an engine: {cause}\nThat range was measured at "
-                "the min, opt and max inputs. Recompile with this input's shapes as opt."
+                f"{INNER}: {cause}\nThat range was measured at the min, opt and max inputs. "
+                "Recompile with this input's shapes as opt."
             )
         wider = list(triple[2 if value > hi else 0])
         wider[index] = value
