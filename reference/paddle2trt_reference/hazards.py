@@ -11,6 +11,7 @@ from paddle2trt_reference.description import Layer, Tensor
 from paddle2trt_reference.flow import Flow
 
 Shapes = Callable[[Tensor], Sequence[Any]]  # a tensor's sizes, as far as the caller knows them
+EXTREME = 1e9  # four factors within this, and its inverse, stay within float32
 FLOATS = ("FLOAT", "HALF")
 VIEWS = ("SHUFFLE", "SLICE", "CAST", "IDENTITY")
 TRANSPARENT = ("IDENTITY", "CONDITIONAL_INPUT")
@@ -40,8 +41,41 @@ def wrong_fusions(flow: Flow, shape: Shapes) -> Iterator[tuple[Tensor, list[Laye
             continue
         if result not in flow.on_host:
             trails[result] = trail = _trail(flow, shape, layer, trails)
-            if readers := [reader for reader in flow.readers[result] if _endangers(trail, reader)]:
+            readers = [
+                reader
+                for reader in flow.readers[result]
+                if _endangers(trail, reader)
+                or _fills_a_square(flow, shape, layer, reader)
+                or _merges_extremes(flow, layer, reader)
+            ]
+            if readers:
                 yield result, readers
+
+
+def _fills_a_square(flow: Flow, shape: Shapes, layer: Layer, reader: Layer) -> bool:
+    """A reduced select over a static square may read a row's operand for a column's."""
+    if layer.type != "SHUFFLE" or reader.type != "SELECT":
+        return False
+    table, spread = shape(reader.outputs[0]), shape(layer.outputs[0])
+    axes = [r.attrs["axes"] for r in flow.readers[reader.outputs[0]] if r.type == "REDUCE"]
+    reduced = [size for axis, size in enumerate(table) if any(bits >> axis & 1 for bits in axes)]
+    sides = [size for size in reduced if isinstance(size, int) and size > 1]
+    return tuple(table) != tuple(spread) and any(list(table).count(size) > 1 for size in sides)
+
+
+def _merges_extremes(flow: Flow, layer: Layer, reader: Layer) -> bool:
+    """Constant factors in a row are multiplied first, which can give 0 or infinity."""
+    pair = [_factors(flow, one) for one in (layer, reader)]
+    return all(pair) and any(size > EXTREME or 0 < size < 1 / EXTREME for size in pair[0] + pair[1])
+
+
+def _factors(flow: Flow, layer: Layer) -> list[float]:
+    """Return the least and the largest magnitude of a constant that `layer` scales by."""
+    if layer.type != "ELEMENTWISE" or layer.attrs["op"] not in ("PROD", "DIV"):
+        return []
+    constants = filter(None, (flow.made_by(tensor, "CONSTANT") for tensor in layer.operands))
+    sizes = [abs(constant.attrs["weights"]) for constant in constants]
+    return [float(limit) for data in sizes if data.size for limit in (data.min(), data.max())]
 
 
 def _endangers(trail: Trail, reader: Layer) -> bool:

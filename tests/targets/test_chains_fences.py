@@ -71,6 +71,10 @@ def looped(step):
     return chain
 
 
+def best_of_segments(x):
+    return paddle.geometric.segment_max(x, paddle.assign(np.int64([1, 1, 3, 3, 3])))
+
+
 PRODUCT, SOFTMAX = "pd_op.matmul", "pd_op.softmax"
 IMAGES = Input((1, 3, 8, 8), (2, 3, 8, 9), (2, 3, 9, 9))
 HAZARDS = {
@@ -86,6 +90,8 @@ HAZARDS = {
     "stacked": (PRODUCT, stacked, SEQUENCES),
     "stacked-sums": (PRODUCT, stacked_sums, SEQUENCES),
     "transformer": (PRODUCT, spatial_transformer, IMAGES),
+    "square": ("pd_op.segment_pool", best_of_segments, Input((5, 2))),
+    "extreme-factors": ("pd_op.scale", lambda x: x * 1e-30 * 1e-30 * 1e30 * 1e30, ROWS),
     "two-rows": (SOFTMAX, shares(F.softmax, 0), Input((2, 4, 6, 8))),
     "two-classes": (SOFTMAX, shares(F.softmax, 1), Input((1, 2, 6, 8))),
     "two-columns": (SOFTMAX, shares(F.softmax, -1), Input((2, 6, 2, 2))),
