@@ -11,7 +11,7 @@ from .collecting import collect
 from .counting import Counter, changing_slots, reads
 from .driving import Survey
 from .registry import family
-from .unrolling import MAX_PASSES, fits, unroll
+from .unrolling import MAX_PASSES, is_short, unroll
 
 
 @family.converter("pd_op.if")
@@ -89,7 +89,7 @@ def _unrolled_or_driven(
     if counter is None or Dim.bounds(counter.limit)[1] > MAX_PASSES:
         try:
             survey = Survey(ctx, op, condition, state)
-            if not (survey.passes and fits(block, survey.passes)):
+            if not (survey.passes and is_short(block, survey.passes)):
                 return survey.drive()
         except Unsupported as reason:
             refusal = reason

@@ -16,6 +16,7 @@ from .counting import Counter, producers_of, reads
 
 MAX_PASSES = 256
 MAX_GUESSED_OPS = 8192  # in the passes that some runs do not make
+FEW_OPS = 512  # above this, the copies of a decoder take minutes to build
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class End:
     state: Sequence[Any]
 
 
-def fits(block: Block, passes: int) -> bool:
-    return passes <= MAX_PASSES and passes * len(block.ops) <= MAX_GUESSED_OPS
+def is_short(block: Block, passes: int) -> bool:
+    return passes <= MAX_PASSES and passes * len(block.ops) <= FEW_OPS
 
 
 def unroll(
