@@ -105,6 +105,12 @@ def search_in_a_branch(x):
     return y
 
 
+def folded_by_a_period(x):
+    image = x.tile([1, 6])[:, : 4 * (x[0].argmax() + 2)].reshape([paddle.shape(x)[0], 2, -1, 2])
+    kernel = paddle.assign(np.linspace(-1, 1, 54, dtype="float32").reshape(3, 2, 3, 3))
+    return nn.functional.conv2d(image, kernel, paddle.assign(TABLE[0, 1:]), padding=1)
+
+
 def counted_rows(x):
     return x[:1].expand([(x > 0).sum() + 1, 4]), paddle.arange(x[0].argmax() + 1)
 
@@ -120,6 +126,7 @@ def counted_rows(x):
         lookups_until_the_end,
         search_in_a_branch,
         counted_rows,
+        folded_by_a_period,
         nn.RNN(nn.SimpleRNNCell(2, 3), time_major=True),
     ],
     ids=lambda function: getattr(function, "__name__", "rnn"),

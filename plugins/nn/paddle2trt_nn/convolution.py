@@ -97,8 +97,7 @@ def convolution(
         taps = [int(size) for size in kernel.shape[2:]]
         pads = resolve_pads(padding_algorithm, paddings, x.shape[2:], taps, strides)
         gaps = [1] * len(taps) if padding_algorithm == "SAME" else dilations
-        y = convolve(ctx, x, kernel, strides, gaps, pads, groups)
-        return (y if bias is None else y + along(bias, 1, y.ndim)).moveaxis(1, channels)
+        return convolve(ctx, x, kernel, strides, gaps, pads, groups, bias).moveaxis(1, channels)
     window, lengths = _window(x, kernel), x.shape[2:]
     if x.shape[1] != kernel.shape[1] * groups:
         raise Unsupported("the filter does not fit the input's channels")

@@ -43,6 +43,7 @@ def convolve(
     dilations: Sequence[int],
     pads: Pads,
     groups: int,
+    bias: Tensor | None = None,
 ) -> Tensor:
     """Convolve by a matrix product, which unlike TensorRT's layer takes a filter of any shape."""
     filters, channels, *window = kernel.shape
@@ -51,8 +52,11 @@ def convolve(
     columns = columns.checked(ctx.constant(fits, "bool"), "the filter exceeds the padded input")
     depth, images = channels * math.prod(window), x.shape[0]
     rows = kernel.reshape(groups, filters // groups, depth)
-    products = rows @ columns.reshape(images, groups, depth, math.prod(counts))
-    return products.reshape(images, filters, *counts)
+    columns = columns.reshape(images, groups, depth, math.prod(counts))
+    if bias is not None:  # TensorRT 8 cannot add it to an image whose size the data decides
+        rows = ctx.concat([rows, bias.reshape(groups, filters // groups, 1)], 2)
+        columns = ctx.concat([columns, ctx.full(columns.narrow(2, 0, 1).shape, 1, x.dtype)], 2)
+    return (rows @ columns).reshape(images, filters, *counts)
 
 
 @family.converter("pd_op.unfold", priority=-1)
