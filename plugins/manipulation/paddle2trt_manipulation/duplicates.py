@@ -98,7 +98,9 @@ def _merged_by_sorting(
         ahead = (places + reach).minimum(count - 1)
         same = keys.gather(ahead).equal(keys) & (places + reach < count)
         same = same.reshape(count, *[1] * (updates.ndim - 1))
-        totals = same.where(how.pair(totals, totals.gather(ahead)), totals)
+        # Written out, since the builder takes minutes to fuse steps that each read the last twice.
+        joined = same.where(how.pair(totals, totals.gather(ahead)), totals)
+        totals = updates.scatter_nd(places[:, None], joined)
     first = places.equal(0) | ~keys.gather((places - 1).maximum(0)).equal(keys)
     blank = ctx.full([Dim.max(length + 1, count)], 0, "int32")
     starts = blank.scatter_elements(first.where(keys, length), first.where(places, 0), 0)

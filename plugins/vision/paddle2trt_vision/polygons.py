@@ -15,6 +15,11 @@ CROSSED = "a polygon of more than four corners crosses itself"
 Points = tuple[Tensor, Tensor]  # x and y, with the corners along the last axis
 
 
+def _kept(x: Tensor) -> Tensor:
+    """Keep the builder from fusing what makes `x` into each of its many readers."""
+    return x.activation("leaky_relu", 1)
+
+
 def _corners(ctx: Context, points: Points, order: Sequence[int]) -> Points:
     at = ctx.constant(list(order), "int32")
     return points[0].gather(at, -1), points[1].gather(at, -1)
@@ -48,7 +53,7 @@ def _untangled(ctx: Context, points: Points) -> Points:
 
     turned = _following(ctx, points)
     second_pair = _cross(*apart(turned))
-    x, y = map(second_pair.where, turned, points)
+    x, y = map(_kept, map(second_pair.where, turned, points))
     a, b, c, d = apart((x, y))
     tied, near, far = _cross(a, b, c, d), _side(c, d, a), _side(c, d, b)
     share = near / tied.where(near - far, 1)
@@ -56,7 +61,7 @@ def _untangled(ctx: Context, points: Points) -> Points:
     def coordinates(i: int) -> Tensor:
         knot = a[i] + (b[i] - a[i]) * share
         tie = ctx.concat([a[i], knot, c[i], b[i], knot, d[i]], -1)
-        return tied.where(tie, ctx.concat([a[i], a[i], b[i], c[i], c[i], d[i]], -1))
+        return _kept(tied.where(tie, ctx.concat([a[i], a[i], b[i], c[i], c[i], d[i]], -1)))
 
     return coordinates(0), coordinates(1)
 
@@ -98,6 +103,7 @@ def overlaps_with(ctx: Context, polygons: Tensor) -> Callable[[Tensor], Tensor]:
 
     `polygons` is [image, class, polygon, coordinate].
     """
+    polygons = _kept(polygons)
     points = polygons[..., 0::2], polygons[..., 1::2]
     areas = _area(ctx, points)  # Paddle too lets the halves of a bow tie cancel here
     x, y = points = _untangled(ctx, points) if polygons.shape[-1] == 8 else points
