@@ -1,4 +1,4 @@
-"""Harder architectures: each is one engine with the fallback off, and matches Paddle."""
+"""Harder architectures: each is one engine or has a driven loop, and matches Paddle."""
 
 import json
 import os
@@ -35,7 +35,8 @@ def test_zoo(folder, device, needs, request, tmp_path):
     shapes = json.loads((folder / "shapes.json").read_text())
     version = "8.x" if device == "reference" else None
     model = core.compile(folder, version, shapes=shapes, device=device, **options)
-    assert model.report.to_dict()["steps"] == ["tensorrt"]
+    steps = model.report.to_dict()["steps"]
+    assert steps == ["tensorrt"] or set(steps) == {"tensorrt", "loop"}
     samples = sorted(folder.glob("sample*.npz"))
     assert samples
     for path in samples:

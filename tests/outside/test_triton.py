@@ -148,6 +148,20 @@ def test_scalars_and_steps_on_paddle(server, program, rtx):
     assert server.client.is_model_ready("scalars")
 
 
+def test_a_driven_loop(server, program, rtx):
+    def halves(x):
+        def body(x):
+            return [paddle.concat([x, x[-1:] / 2])]
+
+        return paddle.static.nn.while_loop(lambda x: x[-1] > 1, body, [x])
+
+    options = {"shapes": {"x": (1,)}, "fallback": False, "max_size": 4}
+    server.serve("halves", build(program(halves, x=[-1]), "reference", **options))
+    with pytest.raises(http.InferenceServerException, match="more passes than max_size"):
+        server.call("halves", x=np.float32([100]))
+    assert server.call("halves", x=np.float32([8]))[0].tolist() == [8, 4, 2, 1]
+
+
 def test_concurrent_requests_are_joined(server, program, device):
     name, source = f"joined-{device}", program(lambda x, k: x * k.unsqueeze(1), x=[-1, 4], k=[-1])
     shapes = {"x": ROWS, "k": ((1,), (2,), (8,))}
