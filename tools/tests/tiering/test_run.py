@@ -123,6 +123,10 @@ def test_a_killed_application_leaves_its_report_and_no_worker(server, monkeypatc
             assert time.monotonic() < deadline
             time.sleep(0.05)
         worker = int(Path("log").read_text().partition("started worker ")[2].split()[0])
+        # Only a worker that has started up has asked to be killed with its parent.
+        while "libpaddle" not in Path(f"/proc/{worker}/maps").read_text():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
         os.kill(worker, signal.SIGSTOP)  # so that it cannot end by itself
         application.kill()
     assert application.returncode == -signal.SIGKILL
