@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The extras to set up. With a data-centre GPU, which TensorRT-RTX does not support, add "cu12".
 EXTRAS ?= paddle rtx
+# The level of proof for op tests. With none they run at every level that the machine allows.
+PROOF ?= reference
 PACKAGES := pyproject.toml $(wildcard */pyproject.toml plugins/*/pyproject.toml examples/*/pyproject.toml)
 
 # Releases of TensorRT whose Python bindings the project's spelling is checked against.
@@ -17,7 +19,7 @@ demo: setup
 # Python, which needs its bytecode cache to import Paddle quickly.
 test: setup
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
-		$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+		$(BIN)/python -m pytest -n 2 --dist worksteal $(addprefix --proof ,$(PROOF)) $(ARGS)
 
 test-bindings: setup $(addprefix $(VENV)/bindings/,$(BINDINGS))
 	PADDLE2TRT_BINDINGS=$(abspath $(VENV))/bindings $(BIN)/python -m pytest tests/outside/test_bindings.py
