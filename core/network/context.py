@@ -132,11 +132,7 @@ class Context(Facade[Draft]):
         `body(passes_so_far, *state)` gives the next ways, with each axis longer by its `growth`.
         `passes` is their limit, or None for `max_size`. This refuses unless the fallback is off.
         """
-
-        def inward(*args: Any) -> Any:
-            return private(body(*public(args)))
-
-        return public(driving.drive(self._inner, private(first), growth, inward, passes))
+        return public(driving.drive(self._inner, private(first), growth, _inward(body), passes))
 
     def branch(
         self,
@@ -204,6 +200,6 @@ class Context(Facade[Draft]):
         return self._inner.fp32(enabled)
 
 
-def _inward(function: Callable[..., Sequence[Tensor]]) -> Callable[..., list[Any]]:
+def _inward(function: Callable[..., Sequence[Any]]) -> Callable[..., list[Any]]:
     """Return a plugin's function of tensors as a function of expressions."""
     return lambda *args: [private(result) for result in function(*public(args))]

@@ -9,7 +9,7 @@ from typing import Any
 from core import Block, Context, Op, Tensor, Unsupported, Value
 
 from .arrays import Stacked, TensorArray
-from .counting import Counter, changing_slots, reads
+from .counting import Counter, changing_slots, reads, with_slots
 
 WRITE, READ, LENGTH = "pd_op.array_write_", "pd_op.array_read", "pd_op.array_length"
 
@@ -33,7 +33,7 @@ def collect(ctx: Context, block: Block, counter: Counter, state: Sequence[Any]) 
         def body(*values: Tensor) -> list[Tensor]:
             now = dict(zip(carried, values, strict=False))
             pairs = zip(looking_back, values[len(carried) :], strict=True)
-            args = [now.get(slot, item) for slot, item in enumerate(state)]
+            args = with_slots(state, now)
             return ctx.call(inner, [*args, *(last for uses, last in pairs for _ in uses.lasts)])
 
         return ctx.loop(counter.limit - counter.start, first, body, len(stacked))
@@ -46,7 +46,7 @@ def collect(ctx: Context, block: Block, counter: Counter, state: Sequence[Any]) 
     if assigned := [slot for slot in tensors if slot not in carried]:
         stacks = run([block.outputs[slot + 1] for slot in assigned])[len(first) :]
         final |= {slot: rows[-1] for slot, rows in zip(assigned, stacks, strict=True)}
-    return [final.get(slot, item) for slot, item in enumerate(state)]
+    return with_slots(state, final)
 
 
 class _Uses:

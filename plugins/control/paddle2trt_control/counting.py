@@ -30,6 +30,10 @@ def changing_slots(block: Block) -> list[int]:
     return [slot for slot, arg in enumerate(block.args) if block.outputs[slot + 1] is not arg]
 
 
+def with_slots(state: Sequence[Any], new: Mapping[int, Any]) -> list[Any]:
+    return [new.get(slot, item) for slot, item in enumerate(state)]
+
+
 @dataclass(frozen=True)
 class Counter:
     """The loop's variable number `slot`. The loop makes at least one pass."""

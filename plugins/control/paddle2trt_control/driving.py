@@ -16,7 +16,7 @@ from core import Block, Context, Dim, Op, Size, Tensor, Unsupported
 
 from .arrays import Stacked, TensorArray
 from .choosing import as_flag
-from .counting import COPIES, changing_slots, producers_of, reads
+from .counting import COPIES, changing_slots, producers_of, reads, with_slots
 from .unrolling import outcomes
 
 Way = tuple[Tensor, list[Tensor]]
@@ -57,7 +57,7 @@ class Survey:
         self._states, margins = [list(state)], []
         with ctx.only_if(self._going, True):
             for _ in range(2):
-                (_, _, after), *_ = outcomes(ctx, shown, self._states[-1])
+                _, _, after = next(outcomes(ctx, shown, self._states[-1]))
                 pairs = zip(after[len(state) :: 2], after[len(state) + 1 :: 2], strict=True)
                 margins.append([_margin(t, *pair) for t, pair in zip(tests, pairs, strict=True)])
                 self._states.append(after[: len(state)])
@@ -97,7 +97,7 @@ class Survey:
         if going.constant is None:
             blanks = dict(zip(unset, self._tensors(second, unset), strict=True))
             items = {slot: ctx.full(x.shape, 0, x.dtype) for slot, x in blanks.items()}
-            first.append((~going, self._tensors(_with(given, items), self._wanted)))
+            first.append((~going, self._tensors(with_slots(given, items), self._wanted)))
 
         def counters(count: Size) -> dict[int, Tensor]:
             steps = {slot: trend.steps for slot, trend in trends.items() if trend.steps is not None}
@@ -105,7 +105,7 @@ class Survey:
 
         def body(count: Size, *tensors: Tensor) -> list[Way]:
             now = self._like(second, dict(zip(moving, tensors, strict=True))) | counters(count)
-            after, ways = self._pass(_with(given, now), moving)
+            after, ways = self._pass(with_slots(given, now), moving)
             for slot, expected in counters(count + 1).items():
                 if not _same(after[slot], expected):
                     raise _NoCounterError(slot)
@@ -117,7 +117,7 @@ class Survey:
         for slot in unset:
             message = "the loop made no pass, so a variable that it sets has no value"
             final[slot] = final[slot].checked(going, message)
-        return _with(given, self._like(second, final))
+        return with_slots(given, self._like(second, final))
 
     def _pass(self, state: Sequence[Any], moving: list[int]) -> tuple[list[Any], list[Way]]:
         """Return the state with which the loop goes on, and the ways that the pass can take."""
@@ -144,10 +144,6 @@ class Survey:
     def _like(state: Sequence[Any], tensors: dict[int, Tensor]) -> dict[int, Any]:
         """Undo `_flat` for the slots in which `state` has a tensor array."""
         return {s: x if isinstance(state[s], Tensor) else Stacked(x) for s, x in tensors.items()}
-
-
-def _with(state: Sequence[Any], new: dict[int, Any]) -> list[Any]:
-    return [new.get(slot, item) for slot, item in enumerate(state)]
 
 
 def _alike(a: Tensor | None, b: Tensor | None) -> bool:

@@ -8,7 +8,7 @@ from core import Block, Context, Dim, Op, Tensor, Unsupported
 
 from .choosing import as_flag, is_false, one_of
 from .collecting import collect
-from .counting import Counter, changing_slots, reads
+from .counting import Counter, changing_slots, reads, with_slots
 from .driving import Survey
 from .registry import family
 from .unrolling import MAX_PASSES, is_short, unroll
@@ -109,8 +109,7 @@ def _loop(ctx: Context, block: Block, condition: Tensor, state: list[Any]) -> li
 
     def run(carried: list[int]) -> list[Any]:
         def merged(tensors: Sequence[Tensor]) -> list[Any]:
-            new = dict(zip(carried, tensors, strict=True))
-            return [new.get(index, item) for index, item in enumerate(state)]
+            return with_slots(state, dict(zip(carried, tensors, strict=True)))
 
         def body(*tensors: Tensor) -> list[Tensor]:
             again, *updates[:] = ctx.call(block, merged(tensors))

@@ -43,7 +43,7 @@ def convolve(
     dilations: Sequence[int],
     pads: Pads,
     groups: int,
-    bias: Tensor | None = None,
+    bias: Tensor | None,
 ) -> Tensor:
     """Convolve by a matrix product, which unlike TensorRT's layer takes a filter of any shape."""
     filters, channels, *window = kernel.shape
