@@ -48,6 +48,21 @@ def program():
     return make
 
 
+class Net(paddle.nn.Layer):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.fixture
+def as_layer():
+    """Return a function that wraps a function of x in a Layer, so that Paddle traces its loops."""
+    return Net
+
+
 @pytest.fixture
 def networks(monkeypatch):
     """Each network that the test goes on to make, with the opt shapes of its profiles."""

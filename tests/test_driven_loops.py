@@ -14,17 +14,8 @@ TABLE = np.arange(12, dtype="float32").reshape(3, 4) / 8
 STEPS = 300
 
 
-class Net(nn.Layer):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
 @pytest.fixture(params=["8.x", "rtx", "cuda"])
-def build(request):
+def build(request, as_layer):
     request.getfixturevalue("gpu" if request.param == "cuda" else "rtx")
     target = (
         {} if request.param == "cuda" else {"trt_version": request.param, "device": "reference"}
@@ -33,7 +24,7 @@ def build(request):
     def build(function, spec=([None, 4], "float32", "x"), **options):
         options = {"shapes": ROWS, "fallback": False, "check": False} | target | options
         spec = [paddle.static.InputSpec(*spec)]
-        return core.compile(Net(function), input_spec=spec, optimization_level=0, **options)
+        return core.compile(as_layer(function), input_spec=spec, optimization_level=0, **options)
 
     return build
 
@@ -186,9 +177,9 @@ def test_a_language_model_generates(build):
     assert model.verify({"x": prompts()[2]})
 
 
-def test_it_takes_new_weights_and_saves_them(build, tmp_path):
+def test_it_takes_new_weights_and_saves_them(build, as_layer, tmp_path):
     model = build(Decoder(), **PROMPTS, refittable=True)
-    model.refit(Net(retrained := Decoder(1)), check=False)
+    model.refit(as_layer(retrained := Decoder(1)), check=False)
     model.save(tmp_path / "a")
     assert_matches(core.load(tmp_path / "a"), retrained, prompts())
 
@@ -258,14 +249,14 @@ def nested(x):
     ("function", "reason"),
     [(twice_as_long, "do not grow by the same amount"), (nested, "drives only outermost loops")],
 )
-def test_what_cannot_be_driven_is_refused(rtx, function, reason):
+def test_what_cannot_be_driven_is_refused(rtx, as_layer, function, reason):
     spec = [paddle.static.InputSpec([None, 4], "float32", "x")]
     with pytest.raises(core.Error, match=reason):
-        core.plan(Net(function), "8.x", input_spec=spec, shapes=ROWS, fallback=False)
+        core.plan(as_layer(function), "8.x", input_spec=spec, shapes=ROWS, fallback=False)
 
 
-def test_tensorrt_rtx_builds_it(rtx):
+def test_tensorrt_rtx_builds_it(rtx, as_layer):
     spec = [paddle.static.InputSpec(*PROMPTS["spec"])]
     options = {"shapes": PROMPTS["shapes"], "device": "offline", "fallback": False}
-    model = core.compile(Net(Decoder()), "rtx", input_spec=spec, **options)
+    model = core.compile(as_layer(Decoder()), "rtx", input_spec=spec, **options)
     assert model.report.to_dict()["steps"].count("loop") == 1

@@ -12,17 +12,8 @@ ROWS = {"x": ((1, 4), (2, 4), (4, 4))}
 TABLE = np.arange(12, dtype="float32").reshape(3, 4) / 8
 
 
-class Net(nn.Layer):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
 @pytest.fixture(params=[("reference", "rtx"), ("cuda", "gpu")], ids=lambda pair: pair[0])
-def build(request):
+def build(request, as_layer):
     device, needs = request.param
     request.getfixturevalue(needs)
 
@@ -31,7 +22,7 @@ def build(request):
         version = "8.x" if device == "reference" else None
         options = {"shapes": ROWS, "fallback": False, "check": False, "device": device} | options
         return core.compile(
-            Net(function), version, input_spec=spec, optimization_level=0, **options
+            as_layer(function), version, input_spec=spec, optimization_level=0, **options
         )
 
     return build
