@@ -66,7 +66,7 @@ def test_paddle_answers_first_and_a_tuned_engine_last(saved, private_cache):
 def test_ranges_follow_the_calls_but_not_an_outlier(saved):
     folder, layer = saved()
     model = jit(folder)
-    for count in (2, 3, 5000):
+    for count in (3, 2, 5000):  # a ready worker may begin after any of them, so the top one leads
         answerer(model, layer, rows(count))
     model.wait()
     assert [answerer(model, layer, rows(n)) for n in (24, 5000)] == ["tensorrt", "paddle"]
@@ -122,7 +122,7 @@ def test_threads_lose_no_call_in_swaps_and_the_replaced_engine_is_freed(saved):
 
     with ThreadPoolExecutor(4) as pool:
         calls = pool.map(call, expected)
-        while 2 not in pipelines and not done.wait(0.01):
+        while not (2 in pipelines and model.stats["calls"]["tensorrt"]) and not done.wait(0.01):
             assert model.wait(120)
         done.set()
     assert sum(calls) == sum(model.stats["calls"].values()) and all(model.stats["calls"].values())
