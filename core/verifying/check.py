@@ -43,14 +43,9 @@ def check_for(
 
 
 def check_tracing(verifier: Verifier, given: Samples) -> None:
-    """Refuse a Layer that Paddle's tracing or saving has changed."""
     if traced := verifier.original.as_traced():
         check, _ = check_for(verifier, given, PRECISIONS["fp32"], rounds=False)
-        if fault := check.apply(traced.run, verifier.compilation.graph.output_names).fault:
-            raise Error(
-                f"Paddle's traced program differs from the Layer in eager mode: {fault}.\nTracing "
-                "loses writes through a view, and freezes Python's values. Rewrite that part."
-            )
+        check.approve_tracing(traced.run, verifier.compilation.graph.output_names)
 
 
 def start_check(verifier: Verifier, check: Any) -> tuple[Samples, bool]:

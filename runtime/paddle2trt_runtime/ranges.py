@@ -55,12 +55,17 @@ def input_profiles(
 
 def hot_profiles(graph: Graph, ports: list[Port], hot: Any) -> list[list[Port]]:
     """Return `ports` once for each hot shape, with that shape as their opt."""
+    choices = hot_choices(hot)
+    _by_name("hot_shapes", hot, graph)
+    return [[_heated(port, one) for port in ports] for one in choices]
+
+
+def hot_choices(hot: Any) -> list[dict[str, tuple[int, ...]]]:
+    """Return the shapes of the inputs, for each call that `hot_shapes=` describes."""
     if not isinstance(hot, Mapping | None):
         raise Error('hot_shapes must map input names to shapes, as in {"x": [(1, 3, 224, 224)]}')
-    if not (given := _by_name("hot_shapes", hot, graph)):
-        return []
-    choices = {name: _each_shape(name, shapes) for name, shapes in given.items()}
-    return [[_heated(port, one) for port in ports] for one in _zipped("hot", choices)]
+    choices = {name: _each_shape(name, shapes) for name, shapes in (hot or {}).items()}
+    return _zipped("hot", choices) if choices else []
 
 
 def _each_shape(name: str, given: Any) -> list[tuple[int, ...]]:

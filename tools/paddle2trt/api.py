@@ -17,8 +17,8 @@ __all__ = ["Error", "install", "jit", "load"]
 def jit(model: Any, **options: Any) -> Jit:
     """Return a model that answers on Paddle at once, and on engines as workers build them.
 
-    It takes the models and options of `core.compile`, less `check`, `before` and `after`. `shapes`
-    and `values` are only where the ranges start, and `optimization_level` is the tuned engine's.
+    It takes the models and options of `core.compile`. `shapes` and `values` are only where the
+    ranges start, and `optimization_level` and `hot_shapes` are the tuned engine's.
     """
     from .tiering.model import Jit, Parts
 

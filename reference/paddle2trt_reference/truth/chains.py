@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from paddle2trt_reference.truth.noise import Noise
 from paddle2trt_reference.truth.originals import Original
 from paddle2trt_reference.truth.samples import MAX, MIN, OPT, sample_feeds
-from paddle2trt_runtime import pir
+from paddle2trt_runtime import functions, pir
 from paddle2trt_runtime.dtypes import Array, DType
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.executor import PaddleError
@@ -77,8 +77,43 @@ class Joint:
         )
 
 
+Loader = Callable[[Any, Any, Any, Any], Item]  # of a model, its outputs, input_spec and scope
+Joiner = Callable[[Item, Item, str, str], Item]  # of two parts, and what they are called
+
+
+def assembled(
+    model: Any,
+    outputs: Any,
+    input_spec: Any,
+    scope: Any,
+    before: Any,
+    after: Any,
+    tools: tuple[Loader[Item], Callable[[Item], list[End]], Joiner[Item]],
+) -> Item:
+    """Load and join the parts. `input_spec` describes the inputs of `before`, if there is one."""
+    load, results_of, join = tools
+
+    def trace(function: Any, spec: Any) -> Item:
+        layer, spec = functions.as_layer(function, spec)
+        return load(layer, None, spec, None)
+
+    if before is None:
+        whole = load(model, outputs, input_spec, scope)
+    else:
+        with _blaming(BEFORE):
+            first = trace(before, input_spec)
+        specs = [end.spec(None) for end in results_of(first)] if functions.is_layer(model) else None
+        whole = join(first, load(model, outputs, specs, scope), BEFORE, MODEL)
+    if after is None:
+        return whole
+    results = results_of(whole)
+    with _blaming(AFTER, results):
+        last = trace(after, [end.spec(f"result_{index}") for index, end in enumerate(results)])
+    return join(whole, last, MODEL, AFTER)
+
+
 @contextlib.contextmanager
-def blaming(part: str, given: Sequence[End] = ()) -> Iterator[None]:
+def _blaming(part: str, given: Sequence[End] = ()) -> Iterator[None]:
     """Say of an error in tracing which `part` it is in, and what the model has `given` it."""
     try:
         yield

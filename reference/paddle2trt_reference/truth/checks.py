@@ -73,6 +73,16 @@ class Check:
             self.trials.append(ran[0])
             self._spares[ran[0]] = choice[1:] if ran[0].feeds is choice[0] else ()
 
+    def approve_tracing(
+        self, traced: Callable[[Feeds], Sequence[Array]], names: Sequence[str]
+    ) -> None:
+        """Refuse a Layer that Paddle's tracing or saving has changed."""
+        if fault := self.apply(traced, names).fault:
+            raise Error(
+                f"Paddle's traced program differs from the Layer in eager mode: {fault}.\nTracing "
+                "loses writes through a view, and freezes Python's values. Rewrite that part."
+            )
+
     def apply(self, run: Callable[[Feeds], Sequence[Array]], names: Sequence[str]) -> Outcome:
         for choice in self._waiting:
             self._add(choice)

@@ -116,7 +116,8 @@ def _source(config: Any, title: str) -> tuple[Source, dict[str, Any]]:
 
 def _tiers_for(source: Source, wishes: dict[str, Any], names: list[str]) -> Tiers:
     chosen = wishes | OPTIONS
-    for option in ("shapes", "values"):  # they may name inner tensors, or another model's inputs
+    # Ranges may name inner tensors, or another model's inputs.
+    for option in ("shapes", "values", "hot_shapes"):
         chosen[option] = {k: v for k, v in (chosen.get(option) or {}).items() if k in names} or None
     if asks_int8 := chosen.get("precision") == "int8" and "precision" not in OPTIONS:
         chosen["precision"] = "fp16"

@@ -11,19 +11,22 @@ from paddle2trt_runtime.feeds import name_feeds, read_feeds
 
 from .ledger import Ledger
 from .options import Options
-from .predictors import OnPaddle
 from .shelf import Shelf
-from .sources import from_model
 from .tiers import Tiers
+from .wholes import TracingGuard, load_whole
+
+OF_THE_MODEL = ("outputs", "input_spec", "scope", "before", "after")
 
 
 class Parts:
     def __init__(self, model: Any, given: dict[str, Any]) -> None:
-        how = [given.pop(name, None) for name in ("outputs", "input_spec", "scope")]
-        options, source = Options.of(given), from_model(model, *how)
-        self.paddle = OnPaddle(source)
-        self.names = [port.name for port in self.paddle.inputs]
-        for name in {**(options.shapes or {}), **(options.values or {})}.keys() - set(self.names):
+        how = [given.pop(name, None) for name in OF_THE_MODEL]
+        options, whole = Options.of(given), load_whole(model, *how)
+        source, self.paddle, self.guard = whole.source, whole.saved, TracingGuard(whole)
+        self.inputs, self.required = whole.first.inputs, whole.first.required
+        self.names, self.output_names = [one.name for one in self.inputs], whole.last.output_names
+        ranged = (options.shapes, options.values, options.hot_shapes)
+        for name in {name for option in ranged for name in option or ()} - set(self.names):
             raise Error(f'a range names "{name}", which is no input. The inputs are {self.names}.')
         ledger = Ledger(source.title, options.precision)
         self.tiers = Tiers(source, options, Shelf(source, options), ledger)
@@ -39,7 +42,7 @@ class Jit(Facade[Parts]):
 
     @property
     def output_names(self) -> list[str]:
-        return list(self._inner.paddle.output_names)
+        return list(self._inner.output_names)
 
     @property
     def stats(self) -> dict[str, Any]:
@@ -52,11 +55,12 @@ class Jit(Facade[Parts]):
 
     def run(self, feeds: Mapping[str, Any] | None = None) -> list[Any]:
         """Return the outputs in fetch order, as NumPy arrays."""
-        paddle, tiers = self._inner.paddle, self._inner.tiers
-        arrays = read_feeds({} if feeds is None else feeds, paddle.inputs, paddle.required)
+        parts, tiers = self._inner, self._inner.tiers
+        arrays = read_feeds({} if feeds is None else feeds, parts.inputs, parts.required)
+        parts.guard.admit(arrays)
         if (outputs := tiers.on_engine(arrays)) is None:
             with tiers.on_paddle(arrays):
-                outputs = paddle.run(arrays)
+                outputs = parts.paddle.run(arrays)
         return outputs
 
     def wait(self, timeout: float | None = None) -> bool:

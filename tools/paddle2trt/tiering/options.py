@@ -25,12 +25,19 @@ PASSED_ON = (
     "require",
 )
 
+# The options of `core.compile` that can only be as they are by default, and why.
+SETTLED = {
+    "check": ((None, True), "an engine takes over only once it has matched Paddle on the calls"),
+    "refittable": ((False,), "changed weights get engines of their own"),
+}
+
 
 @dataclass(frozen=True)
 class Options:
     trt_version: str | None = None
     shapes: Mapping[str, Any] | None = None
     values: Mapping[str, Any] | None = None
+    hot_shapes: Mapping[str, Any] | None = None
     precision: str = "fp32"
     device: str = "cuda"
     optimization_level: int | None = None
@@ -43,7 +50,9 @@ class Options:
     def of(cls, given: Mapping[str, Any]) -> Options:
         own = [name for name in cls.__dataclass_fields__ if name != "passed_on"]
         for name, value in given.items():
-            if name not in (*own, *PASSED_ON):
+            if name in SETTLED and not any(value is allowed for allowed in SETTLED[name][0]):
+                raise Error(f"{name}= does not apply here, since {SETTLED[name][1]}. Leave it out.")
+            if name not in (*own, *PASSED_ON, *SETTLED):
                 raise ArgumentError(
                     f"there is no option {name!r}. Use any of: {', '.join((*own, *PASSED_ON))}."
                 )
@@ -51,6 +60,10 @@ class Options:
                 raise Error(f'device is {value!r}. Use "cuda" or "reference".')
             if name in ("shapes", "values") and not isinstance(value, Mapping | None):
                 raise Error(f'{name} must map input names to ranges: {{"x": (min, opt, max)}}')
+        if given.get("hot_shapes") is not None:
+            from paddle2trt_runtime.ranges import hot_choices  # which imports NumPy
+
+            hot_choices(given["hot_shapes"])
         if isinstance(given.get("calibration"), Iterator):  # every build reads it
             given = {**given, "calibration": list(given["calibration"])}
         passed_on = {name: value for name, value in given.items() if name in PASSED_ON}

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from paddle2trt_reference.truth.legacy import LegacyProgram
+from paddle2trt_reference.truth.noise import Noise
 from paddle2trt_reference.truth.originals import Original
 from paddle2trt_reference.truth.programs import StaticProgram
 from paddle2trt_runtime import pir
@@ -28,7 +29,7 @@ FEEDABLE = ("bool", "int8", "uint8", "int32", "int64", "float16", "float32", "fl
 MISCOMPUTED = b"1.dequantize_linear"  # the predictor quantizes instead
 
 
-class OnPaddle:
+class OnPaddle(Original):
     """What the predictor cannot run goes to the far slower truth that engines are checked by."""
 
     def __init__(self, source: Source) -> None:
@@ -53,8 +54,10 @@ class OnPaddle:
         self._has_run = False
         self._locks: dict[int, threading.Lock] = {}  # by process, since one may be held at a fork
 
-    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+    def run(self, feeds: Mapping[str, Array], noise: Noise | None = None) -> list[Array]:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
+            if noise:
+                return self._truth.run(feeds, noise)
             try:
                 if self._predictor is not None:
                     with paddle_errors():

@@ -27,19 +27,22 @@ class Source:
     files: Snapshot
     config: bytes = b""  # its inference.yml
     output_names: Sequence[str | None] = ()  # a Layer's keys
+    before: Source | None = None
+    after: Source | None = None
 
     @cached_property
     def digest(self) -> str:
         files = self.files
         parts = [files.graph, self.config, *files.weights.values()]
         digests = [hashlib.sha256(part).hexdigest() for part in parts]
-        return json.dumps([files.suffix, list(files.weights), digests])
+        around = [part and [part.digest, part.output_names] for part in (self.before, self.after)]
+        return json.dumps([files.suffix, list(files.weights), digests, around])
 
     def __reduce__(self) -> Any:
         """Let the weights travel without a copy."""
         weights: dict[str, Any] = {k: PickleBuffer(v) for k, v in self.files.weights.items()}
         files = Snapshot(self.files.suffix, self.files.graph, weights)
-        return Source, (self.title, files, self.config)
+        return Source, (self.title, files, self.config, self.output_names, self.before, self.after)
 
 
 def from_files(found: ModelFiles, title: str) -> Source:
@@ -54,8 +57,10 @@ def from_files(found: ModelFiles, title: str) -> Source:
     return Source(title, Snapshot(suffix, graph, weights), config)
 
 
-def from_model(model: Any, outputs: Any, input_spec: Any, scope: Any) -> Source:
-    """Take whatever `core.compile` takes."""
+def from_model(
+    model: Any, outputs: Any, input_spec: Any, scope: Any
+) -> tuple[Source, tracing.Signature | None]:
+    """Take whatever `core.compile` takes. Of a Layer, also return how it is called."""
     given = {"outputs": outputs, "input_spec": input_spec, "scope": scope}
 
     def allow(kind: str, *names: str) -> None:
@@ -65,23 +70,24 @@ def from_model(model: Any, outputs: Any, input_spec: Any, scope: Any) -> Source:
 
     if isinstance(model, str | os.PathLike):
         allow("a saved model")
-        return from_files(exported.locate(Path(model).expanduser()), str(model))
+        return from_files(exported.locate(Path(model).expanduser()), str(model)), None
     paddle = pir.paddle()
     with tempfile.TemporaryDirectory() as name:
-        folder, keys = Path(name), list[str | None]()
+        folder, signature = Path(name), None
         if isinstance(model, paddle.pir.Program):
             allow("a Program", "outputs", "scope")
             _save_program(model, outputs, scope or paddle.static.global_scope(), folder)
         elif isinstance(model, paddle.nn.Layer):
             allow("a Layer", "input_spec")
-            keys = tracing.save_layer(model, input_spec, folder).output_names
+            signature = tracing.save_layer(model, input_spec, folder)
         else:
             raise Error(
                 f"cannot run a {type(model).__name__}. "
                 "Give a PIR Program, a paddle.nn.Layer, or the path of a saved model."
             )
         files = from_files(exported.locate(folder), "").files
-    return Source(type(model).__name__, files, output_names=keys)
+    keys = signature.output_names if signature else ()
+    return Source(type(model).__name__, files, output_names=keys), signature
 
 
 def _save_program(program: Any, outputs: Any, scope: Any, folder: Path) -> None:

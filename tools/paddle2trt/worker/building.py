@@ -12,12 +12,15 @@ from pickle import PickleBuffer
 from typing import Any
 
 import core
-from core.frontend.load import load
+from core.frontend.joints import join
+from core.frontend.load import Given, load
 from paddle2trt.tiering import notices, plugins
 from paddle2trt.tiering.calls import Sample, accepts
 from paddle2trt.tiering.messages import Built, Job, Outlook
 from paddle2trt.tiering.options import QUICK_LEVEL
+from paddle2trt.tiering.sources import Source
 from paddle2trt.tiering.spans import Span, point_of
+from paddle2trt_reference.truth.chains import AFTER, BEFORE, MODEL
 from paddle2trt_runtime.cache import TimingsOnly
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.facade import inner
@@ -40,26 +43,41 @@ class DroppedError(Error):
 def build(job: Job) -> Built:
     with tempfile.TemporaryDirectory() as name, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        graph, _ = job.source.files.write(Path(name))
-        if job.source.config:
-            graph.with_name("inference.yml").write_bytes(job.source.config)
-        try:
-            built = _build(job, graph)
-        except Error as error:
-            error.args = (str(error).replace(str(graph), job.source.title),)
-            raise
+        built = _build(job, Path(name))
     texts = (str(one.message) for one in caught if one.category is UserWarning)
     ours = [text.removeprefix("paddle2trt ") for text in texts if "No ccache" not in text]
     return replace(built, notes=list(dict.fromkeys([*ours, *built.notes])))
 
 
-def _build(job: Job, path: Path) -> Built:
+def _load(source: Source, folder: Path) -> Given:
+    home = Path(tempfile.mkdtemp(dir=folder))
+    path, _ = source.files.write(home)
+    if source.config:
+        path.with_name("inference.yml").write_bytes(source.config)
+    try:
+        whole = load(path)
+    except Error as error:
+        raise Error(str(error).replace(str(path), source.title)) from error
+    if source.before:
+        first, keys = _load(source.before, folder), source.before.output_names
+        if any(keys):
+            names = zip(keys, first.graph.output_names, strict=True)
+            first.original.keyed = True
+            first = first._replace(
+                graph=replace(first.graph, output_names=tuple(key or name for key, name in names))
+            )
+        whole = join(first, whole, BEFORE, MODEL)
+    return join(whole, _load(source.after, folder), MODEL, AFTER) if source.after else whole
+
+
+def _build(job: Job, folder: Path) -> Built:
     options = {**job.options.passed_on, "precision": job.options.precision}
     try:
         options["plugins"] = plugins.unpack(job.plugins)
         # Ranges are planned without samples, and quantizing moves no op to Paddle.
         floats = {"precision": job.options.precision.replace("int8", "fp16")}
-        learner = Learner(job, load(path), options | floats)
+        given = _load(job.source, folder)
+        learner = Learner(job, given, options | floats)
         ranges = learner.kept() if job.level != QUICK_LEVEL else learner.widened()
     except Error as error:
         raise DroppedError(str(error)) from error
@@ -68,7 +86,7 @@ def _build(job: Job, path: Path) -> Built:
     samples = _samples(job, ranges)
     notices.log(f"{job.source.title}: level {job.level}, {len(samples)} samples, {ranges.options}")
     compiled = core.compile(
-        path,
+        given,
         job.options.trt_version,
         **options,
         **ranges.options,

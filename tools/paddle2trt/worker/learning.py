@@ -19,6 +19,7 @@ from paddle2trt.tiering.messages import Job
 from paddle2trt.tiering.spans import (
     SHAPES,
     VALUES,
+    Axis,
     Point,
     Span,
     by_input,
@@ -30,7 +31,7 @@ from paddle2trt.tiering.spans import (
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.options import Options
 from paddle2trt_runtime.ports import Port
-from paddle2trt_runtime.ranges import input_profiles
+from paddle2trt_runtime.ranges import hot_choices, input_profiles
 from paddle2trt_runtime.report import PADDLE
 
 from .headroom import Headroom
@@ -125,8 +126,20 @@ class Learner:
         span = Span(inside[0][0], inside[0][0]).joined(self._before)
         inside = [(point, n) for point, n in inside if point.keys() == span.lo.keys()]
         opts = _opts(inside)[: 1 if self._job.caution else None]
-        hot = [] if self._job.caution or deciding or span.lo == span.hi else _hot(inside)
+        wished = [span.lo | point for point in self._wished()]
+        hot = [point for point in wished if point.keys() == span.lo.keys() and span.holds(point)]
+        if len(hot) < len(wished):
+            self.notes.append("hot shapes outside its range are not used")
+        hot += [point for point in _hot(inside) if point not in hot]
+        hot = [] if self._job.caution or deciding or span.lo == span.hi else hot
         return Ranges(span, opts, largest_seen(self._job.previous), self._types, hot)
+
+    def _wished(self) -> list[Point]:
+        """Return the hot shapes that the user has named."""
+        return [
+            {Axis(SHAPES, name, i): n for name, shape in one.items() for i, n in enumerate(shape)}
+            for one in hot_choices(self._job.options.hot_shapes)
+        ]
 
     def widened(self) -> Ranges | None:
         """Return a range that covers the usual calls and the last range, with headroom."""
@@ -151,6 +164,9 @@ class Learner:
         fixed = Span.of(self._types.values())
         headroom = Headroom(list(points.values()), fixed, sum(calls.values()), self._types)
         span = headroom.choose(self._before, hint, self._job.caution, runs)
+        for point in () if self._job.caution else self._wished():
+            wider = span.joined(Span(point, point))
+            span = wider if wider != span and runs(wider) else span
         return Ranges(span, [opt], seen.joined(Span(known, known)).hi, self._types)
 
     def _decline(self, signature: Signature, reason: str) -> None:

@@ -26,6 +26,24 @@ def saved(tmp_path):
     return save
 
 
+@pytest.fixture
+def legacy(tmp_path):
+    """The prefix of a .pdmodel that computes tanh(x @ ones)."""
+    with paddle.pir_utils.OldIrGuard():
+        main, startup = paddle.static.Program(), paddle.static.Program()
+        with (
+            paddle.static.program_guard(main, startup),
+            paddle.static.scope_guard(paddle.static.Scope()),
+        ):
+            x = paddle.static.data("x", [-1, 4])
+            ones = paddle.nn.initializer.Constant(1)
+            y = paddle.static.nn.fc(x, 4, weight_attr=ones, activation="tanh")
+            executor = paddle.static.Executor(paddle.CPUPlace())
+            executor.run(startup)
+            paddle.static.save_inference_model(str(tmp_path / "old"), [x], [y], executor)
+    return tmp_path / "old"
+
+
 @pytest.fixture(scope="package", autouse=True)
 def shared_crew():
     """One worker serves these tests in turn, since each takes seconds to start."""

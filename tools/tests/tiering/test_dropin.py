@@ -53,24 +53,6 @@ def warmed(predictor):
     return predictor.stats
 
 
-@pytest.fixture
-def legacy(tmp_path):
-    """The prefix of a .pdmodel that computes tanh(x @ ones)."""
-    with paddle.pir_utils.OldIrGuard():
-        main, startup = paddle.static.Program(), paddle.static.Program()
-        with (
-            paddle.static.program_guard(main, startup),
-            paddle.static.scope_guard(paddle.static.Scope()),
-        ):
-            x = paddle.static.data("x", [-1, 4])
-            ones = paddle.nn.initializer.Constant(1)
-            y = paddle.static.nn.fc(x, 4, weight_attr=ones, activation="tanh")
-            executor = paddle.static.Executor(paddle.CPUPlace())
-            executor.run(startup)
-            paddle.static.save_inference_model(str(tmp_path / "old"), [x], [y], executor)
-    return tmp_path / "old"
-
-
 def exercise(predictor):
     """Use the whole interface, and yield what an application would see."""
     yield predictor.get_input_names(), predictor.get_output_names()

@@ -79,6 +79,16 @@ def test_ranges_follow_the_calls_but_not_an_outlier(saved):
     assert model.stats["builds"] == 2 and model.stats["ranges"]["x"][2][0] < 5000
 
 
+def test_a_named_hot_shape_is_in_the_first_range(saved):
+    folder, layer = saved()
+    model = jit(folder, hot_shapes={"x": (100, 4)}, optimization_level=1, check=True)
+    answerer(model, layer, rows(2))
+    model.wait()
+    assert answerer(model, layer, rows(100)) == "tensorrt" and model.stats["builds"] == 2
+    (engine,) = inner(model).tiers.engines
+    assert engine.pipeline.model.report["jit"]["hot"] == [{"x": [100, 4]}]
+
+
 def test_changed_files_and_options_never_meet_a_stale_engine(saved):
     folder, layer = saved()
     model = jit(folder)
@@ -206,6 +216,10 @@ def test_layers_and_programs(program):
         ({"precison": "fp16"}, "no option 'precison'"),
         ({"precision": "fp8"}, "precision is 'fp8'"),
         ({"shapes": {"y": (1, 4)}}, '"y", which is no input'),
+        ({"hot_shapes": {"y": (1, 4)}}, '"y", which is no input'),
+        ({"hot_shapes": {"x": 4}}, "Give a shape"),
+        ({"check": False}, "only once it has matched Paddle"),
+        ({"refittable": True}, "refittable= does not apply"),
         ({"input_spec": []}, "does not apply to a saved model"),
     ],
 )

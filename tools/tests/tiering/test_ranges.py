@@ -168,15 +168,17 @@ def test_the_opts_are_where_the_time_goes():
 
 
 def test_the_commonest_shapes_are_hot_in_the_tuned_engine(program):
-    def hot(counts, caution=0):
+    def hot(counts, caution=0, **options):
         before = SimpleNamespace(inputs=[Port("x", "float32", ((1,), (5,), (99,)))])
         before.report = {"jit": {"seen": []}}
         seen = {signature(x=(size,)): count for size, count in counts.items()}
-        job = Job(None, Options("8.x"), b"", 3, seen, (), before, caution, None)
+        job = Job(None, Options("8.x", **options), b"", 3, seen, (), before, caution, None)
         return Learner(job, load(program(paddle.exp, x=[-1])), {}).kept().options["hot_shapes"]
 
     assert hot({10: 30, 20: 40, 30: 29, 40: 1}) == {"x": [(20,), (10,)]}
     assert hot({10: 3}) == hot(dict.fromkeys(range(1, 9), 50)) == hot({10: 30}, caution=1) == {}
+    named = {"x": [(7,), (10,), (100,), (7, 7)]}
+    assert hot({10: 30, 20: 40}, hot_shapes=named) == {"x": [(7,), (10,), (20,)]}
 
 
 def test_what_is_remembered_is_bounded(monkeypatch):
