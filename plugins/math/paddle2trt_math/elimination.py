@@ -1,4 +1,4 @@
-"""Inverses, powers, determinants and solutions of small matrices, by Gauss-Jordan elimination."""
+"""Inverses, powers, determinants, factors and solutions of small matrices, by elimination."""
 
 from core import Context, Dim, Tensor, Unsupported
 
@@ -8,12 +8,16 @@ MAX_ORDER = 16  # each column adds some twenty layers
 SINGULAR = "the matrix is singular"
 
 
-def _eliminate(ctx: Context, matrix: Tensor, right: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the solution for `right`, the determinant, and whether no pivot was zero."""
+def _order(matrix: Tensor) -> int:
     order = matrix.shape[-1]
     if isinstance(order, Dim) or not 0 < order <= MAX_ORDER:
         raise Unsupported(f"it takes matrices of a fixed size, up to {MAX_ORDER} rows")
-    table = matrix.cast("float32")
+    return order
+
+
+def _eliminate(ctx: Context, matrix: Tensor, right: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the solution for `right`, the determinant, and whether no pivot was zero."""
+    order, table = _order(matrix), matrix.cast("float32")
     if right is not None:
         stack = (table[..., :1] + right[..., :1]).shape[:-2]  # only this shape is used
         sides = [side.cast("float32").expand(*stack, *side.shape[-2:]) for side in (table, right)]
@@ -89,6 +93,12 @@ def slogdet(x: Tensor, *, ctx: Context) -> Tensor:
         return ctx.stack([whole.unary("sign"), abs(whole).unary("log")], 0).cast(x.dtype)
 
 
+@family.converter("pd_op.slogdet_v2", priority=-1)
+def slogdet_apart(x: Tensor, *, ctx: Context) -> tuple[Tensor, Tensor]:
+    both = slogdet(x, ctx=ctx)
+    return both[0], both[1]
+
+
 @family.converter("pd_op.triangular_solve", priority=-1)
 def triangular_solve(
     x: Tensor, y: Tensor, *, upper: bool, transpose: bool, unitriangular: bool, ctx: Context
@@ -99,3 +109,27 @@ def triangular_solve(
     x = rise.equal(0).where(1, x) if unitriangular else x
     with ctx.fp32():
         return _solved(ctx, x.moveaxis(-1, -2) if transpose else x, y)
+
+
+@family.converter("pd_op.cholesky", priority=-1)
+def cholesky(x: Tensor, *, upper: bool, ctx: Context) -> Tensor:
+    """Paddle reads only the triangle that it fills."""
+    rows, columns = ctx.arange(_order(x))[:, None], []
+    with ctx.fp32():
+        rest = (x.moveaxis(-1, -2) if upper else x).cast("float32")
+        for step in range(_order(x)):
+            pivot = rest[..., step : step + 1, :1]
+            pivot = pivot.checked(pivot > 0, "the matrix is not positive definite")
+            columns.append((rows < step).where(0, rest[..., :1] / pivot.unary("sqrt")))
+            rest = rest[..., 1:] - columns[-1] * columns[-1][..., step + 1 :, :].moveaxis(-1, -2)
+        lower = ctx.concat(columns, -1).cast(x.dtype)
+        return lower.moveaxis(-1, -2) if upper else lower
+
+
+@family.converter("pd_op.cholesky_solve", priority=-1)
+def cholesky_solve(y: Tensor, factor: Tensor, *, upper: bool, ctx: Context) -> Tensor:
+    for transpose in (upper, not upper):
+        y = triangular_solve(
+            factor, y, upper=upper, transpose=transpose, unitriangular=False, ctx=ctx
+        )
+    return y

@@ -57,6 +57,13 @@ def renorm(x: Tensor, *, p: float, axis: int, max_norm: float, ctx: Context) -> 
         return x * (norms > max_norm).where(max_norm / norms, 1)
 
 
+@family.converter("pd_op.clip_by_norm", priority=-1)
+def clip_by_norm(x: Tensor, *, max_norm: float, ctx: Context) -> Tensor:
+    with ctx.fp32():
+        length = squared_l2_norm(x.cast("float32"), ctx=ctx).reshape().unary("sqrt")
+        return x * (length <= max_norm).where(1, max_norm / length).cast(x.dtype)
+
+
 @family.converter("pd_op.nansum", priority=-1)
 def nansum(
     x: Tensor, *, axis: list[int], dtype: np.dtype[Any] | None, keepdim: bool, ctx: Context

@@ -27,6 +27,19 @@ def matrices(order):
     return Input((1, order, order), (2, order, order), (4, order, order), data=regular)
 
 
+def lopsided(order):
+    """Each triangle is that of another positive definite matrix."""
+
+    def data(rng, shape):
+        return rng.uniform(-1, 1, shape) + (order + 1) * np.eye(order)
+
+    return Input((1, order, order), (2, order, order), (4, order, order), data=data)
+
+
+def factors(x):
+    return [linalg.cholesky(x, upper) for upper in (True, False)]
+
+
 def extremes(x):
     return [f(x, *how) for f in (paddle.amax, paddle.amin) for how in ([], [[0, -1], True], [1])]
 
@@ -39,6 +52,8 @@ def norms(x):
         ops.squared_l2_norm(x),
         paddle.renorm(x, 2, -2, 4.0),
         paddle.renorm(x, 1, 0, 20.0),
+        ops.clip_by_norm(x, 2.0),
+        ops.clip_by_norm(x, 99.0),
     ]
 
 
@@ -79,7 +94,7 @@ TRIANGLES = [[2, 5, -1], [3, -1, 4], [1, 2, 0.5]]
 SQUARE = named("inverse det")
 CASES = [
     Case(named("amax amin"), extremes, X, **FP32),
-    Case(named("frobenius_norm norm squared_l2_norm renorm"), norms, X, **FP32),
+    Case(named("frobenius_norm norm squared_l2_norm renorm clip_by_norm"), norms, X, **FP32),
     Case(named("var std"), spreads, X, **FP32),
     Case("pd_op.nansum", lambda x: ops.nansum(x, [0], None, True), np.float32([1, np.nan, 2])),
     Case(
@@ -137,6 +152,19 @@ CASES = [
     ),
     Case("pd_op.slogdet", linalg.slogdet, Input((4, 3, 3)), **FP32),
     Case("pd_op.slogdet", linalg.slogdet, np.float32([[1, 2], [2, 4]]), name="singular", **FP32),
+    Case("pd_op.slogdet_v2", ops.slogdet_v2, Input((4, 3, 3)), **FP32),
+    *(
+        Case("pd_op.cholesky", factors, lopsided(order), name=str(order), **FP32)
+        for order in (1, 2, 7)
+    ),
+    Case("pd_op.cholesky", factors, np.float32([[1, 2], [2, 1]]), raises="definite", name="bad"),
+    Case(
+        "pd_op.cholesky_solve",
+        lambda y, x: [linalg.cholesky_solve(y, x, upper) for upper in (True, False)],
+        Input((2, 3, 2)),
+        np.float32(TRIANGLES),
+        **FP32,
+    ),
     Case("pd_op.triangular_solve", triangles, np.float32(TRIANGLES), Input((2, 3, 2)), **FP32),
     Case(
         "pd_op.triangular_solve",
