@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from paddle import _C_ops
@@ -26,16 +28,19 @@ def counts(*rows):
     return Input(*[(len(row),) for row in rows], dtype="int32", data=lambda _, s: by_length[s[0]])
 
 
-def align(name, *variants, rois=None, **options):
+def align(name, *variants, rois=None, op="roi_align", **options):
     def function(x, regions, numbers):
-        return [_C_ops.roi_align(x, regions, numbers, *variant) for variant in variants]
+        return [getattr(_C_ops, op)(x, regions, numbers, *variant) for variant in variants]
 
     x = Input((1, 2, 1, 3), (2, 2, 8, 6), (3, 2, 9, 12))
     rois = rois or (
         Input((1, 4), (5, 4), (9, 4), data=boxes(-4, 12, 0.1, 14)),
         counts([1], [2, 3], [4, 0, 5]),
     )
-    return Case("pd_op.roi_align", function, x, *rois, name=name, **options)
+    return Case(f"pd_op.{op}", function, x, *rois, name=name, **options)
+
+
+pool = partial(align, op="roi_pool")
 
 
 def propose(name, pre, post, iou=0.5, least=2.0, eta=1.0, pixels=False, grids=None, **options):
@@ -65,6 +70,11 @@ def distribute(name, levels, pixels, *inputs, **options):
 ROIS = Input((1, 4), (12, 4), (30, 4), data=boxes(0, 99, -20, 600)), counts([1], [5, 7], [9, 1, 20])
 SQUARES = np.float32([[0, 0, side, side] for side in (448, 111, 112, 0, 224, 223.5, 447, 2000)])
 NO_ROIS = Input((0, 4), (0, 4), (2, 4), data=boxes(0, 5, 1, 5)), counts([0], [0, 0], [1, 0, 1])
+# Corners that round away from zero, boxes that are inside out, and sides that seven nearly divides.
+HALVES = (
+    Input((30, 4), data=lambda rng, shape: rng.integers([-9, -9, -3, -3], [9, 9, 120, 120], shape)),
+    counts([30], [10, 20], [9, 0, 21]),
+)
 
 CASES = [
     align("fixed", (2, 3, 0.5, 2, True), (3, 1, 1.0, 1, False)),
@@ -77,6 +87,10 @@ CASES = [
         (2, 2, 1.0, 2, True),
         rois=(Input((1, 4), (2, 4), (3, 4), data=lambda *_: 0), counts([1], [1, 1], [1, 1, 1])),
     ),
+    pool("bins", (2, 3, 0.5), (7, 7, 1.0), (1, 1, 2.0)),
+    pool("no-rois", (2, 2, 1.0), rois=NO_ROIS),
+    pool("halves", (7, 3, 0.5), rois=HALVES),
+    pool("huge", (2, 2, 1000.0), rois=HALVES, raises="exceeds 4096 pixels"),
     propose("limits", 40, 12),
     propose("unlimited", -1, -1, iou=0.3, pixels=True),
     propose("adaptive", 50, 20, iou=0.8, eta=0.7),
