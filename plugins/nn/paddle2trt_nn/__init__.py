@@ -2,9 +2,13 @@
 
 from . import (
     activation,
+    attention,
+    blocks,
     channels,
     convolution,
     embedding,
+    fractions,
+    fused,
     layers,
     losses,
     normalization,
@@ -17,10 +21,14 @@ from .registry import family
 
 __all__ = [
     "activation",
+    "attention",
+    "blocks",
     "channels",
     "convolution",
     "embedding",
     "family",
+    "fractions",
+    "fused",
     "layers",
     "losses",
     "normalization",

@@ -11,6 +11,7 @@ from .registry import family
 
 SOFTPLUS_IS_LINEAR = 17  # from here on, softplus(x) rounds to x in float32
 LOWEST_LOGIT = -64  # Paddle raises a logit that lies further below the largest one
+NO_DRAWS = "inference draws no numbers"
 
 
 def _keeping_nan(result: Tensor, x: Tensor) -> Tensor:
@@ -177,9 +178,7 @@ def drop_out(x: Tensor, rate: Tensor, is_test: bool, mode: str) -> Tensor:
     return x if mode == "upscale_in_train" else x * (1 - rate.reshape()).cast(x.dtype)
 
 
-@family.converter(
-    "pd_op.dropout", ignores=dict.fromkeys(("seed", "fix_seed"), "inference draws no numbers")
-)
+@family.converter("pd_op.dropout", ignores=dict.fromkeys(("seed", "fix_seed"), NO_DRAWS))
 def dropout(
     x: Tensor, _seed: Tensor | None, p: Tensor, *, is_test: bool, mode: str
 ) -> tuple[Tensor, None]:

@@ -8,6 +8,7 @@ from .activation import log_softmax, logsigmoid
 from .registry import family
 
 LOG_OF_ZERO = -1e20  # as Paddle's cross entropy has it
+LEAST_BINARY_LOG = -100
 
 
 def _classes(label: Tensor, counted: Tensor, scores: Tensor, axis: int) -> Tensor:
@@ -104,3 +105,33 @@ def kldiv_loss(
         if reduction == "batchmean":
             return terms.sum() / x.shape[0]
         return {"none": terms, "sum": terms.sum(), "mean": terms.mean()}[reduction]
+
+
+@family.converter("pd_op.bce_loss", "pd_op.bce_loss_", priority=-1)
+def binary_cross_entropy(x: Tensor, label: Tensor, *, ctx: Context) -> Tensor:
+    with ctx.fp32():
+        yes, no = (share.unary("log").maximum(LEAST_BINARY_LOG) for share in (x, 1 - x))
+        losses = (label - 1) * no - label * yes
+        return losses.checked((x >= 0) & (x <= 1), "a probability lies outside 0..1")
+
+
+@family.converter("pd_op.log_loss", priority=-1)
+def log_loss(x: Tensor, label: Tensor, *, epsilon: float, ctx: Context) -> Tensor:
+    with ctx.fp32():
+        yes, no = ((share + epsilon).unary("log") for share in (x, 1 - x))
+        return (label - 1) * no - label * yes
+
+
+@family.converter("pd_op.huber_loss", priority=-1)
+def huber_loss(x: Tensor, label: Tensor, *, delta: float, ctx: Context) -> tuple[Tensor, Tensor]:
+    with ctx.fp32():
+        gap = label - x
+        return (abs(gap) <= delta).where(gap * gap / 2, delta * (abs(gap) - delta / 2)), gap
+
+
+@family.converter("pd_op.label_smooth", priority=-1)
+def label_smooth(label: Tensor, prior: Tensor | None, *, epsilon: float, ctx: Context) -> Tensor:
+    with ctx.fp32():
+        if prior is None:
+            prior = 1 / ctx.constant([label.shape[-1]]).cast(label.dtype)
+        return (1 - epsilon) * label + epsilon * prior.reshape(prior.size)

@@ -9,7 +9,7 @@ import numpy as np
 
 from core import Context, Net, Tensor, Unsupported
 
-from .activation import drop_out
+from .activation import NO_DRAWS, drop_out
 from .half import FLOAT16_MAX
 from .layout import along, channel_axis, is_fixed, require_float
 from .registry import family
@@ -155,7 +155,7 @@ def group_norm(
 
 @family.converter(
     "pd_op.fused_bias_dropout_residual_layer_norm",
-    ignores=dict.fromkeys(("dropout_seed", "dropout_fix_seed"), "inference draws no numbers"),
+    ignores=dict.fromkeys(("dropout_seed", "dropout_fix_seed"), NO_DRAWS),
 )
 def fused_bias_dropout_residual_layer_norm(
     x: Tensor,

@@ -65,6 +65,19 @@ CASES = [
         Input((5,), low=0),
     ),
     Case("pd_op.kldiv_loss", divergences, LOGITS, Input(*SHAPES, low=-0.2, high=1), **FP32),
+    Case("pd_op.bce_loss", ops.bce_loss, SHARES, SHARES),
+    Case("pd_op.bce_loss", ops.bce_loss, *np.float32([[0, 1, 0, 1], [0, 0, 1, 1]]), name="ends"),
+    Case("pd_op.bce_loss", ops.bce_loss, *np.float32([[1.5], [1]]), raises="0..1", name="range"),
+    Case("pd_op.log_loss", F.log_loss, *np.float32([[[0], [0.3], [1]], [[1], [0.5], [0]]])),
+    Case("pd_op.huber_loss", lambda x, y: F.smooth_l1_loss(x, y, "none", 1.5), LOGITS, SHARES),
+    Case("pd_op.label_smooth", F.label_smooth, SHARES),
+    Case(
+        "pd_op.label_smooth",
+        lambda label, prior: F.label_smooth(label, prior, 0.3),
+        Input((2, 3, 4), low=0),
+        Input((1, 4), low=0),
+        name="prior",
+    ),
 ]
 
 

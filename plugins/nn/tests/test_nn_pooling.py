@@ -176,6 +176,28 @@ CASES = [
         Input((1, 4, 4, 6, 3)),
         name="adaptive_global_ndhwc",
     ),
+    Case(
+        "pd_op.fractional_max_pool2d",
+        lambda x: [
+            F.fractional_max_pool2d(x, sizes, window, shift, return_mask=True)
+            for sizes, window in (([3, 4], None), ([1, 5], None), ([3, 2], [2, 3]))
+            for shift in (0.1, 0.5, 0.9)
+        ],
+        IMAGE,
+        precisions=["fp32"],
+    ),
+    Case(
+        "pd_op.fractional_max_pool3d",
+        lambda x: F.fractional_max_pool3d(x, [2, 3, 3], random_u=0.3),
+        VOLUME,
+    ),
+    Case(
+        "pd_op.fractional_max_pool2d",
+        lambda x: F.fractional_max_pool2d(x, 3),
+        FIXED,
+        refuses="at random",
+        name="random",
+    ),
 ]
 
 
