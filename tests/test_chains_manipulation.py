@@ -51,6 +51,14 @@ def grid(x):
     )
 
 
+def places_in_order(x):
+    """As PPDocLayoutV3 turns its votes into a reading order."""
+    order = x.sum(1).argsort(1)
+    batch = paddle.arange(sizes(x)[0]).reshape([-1, 1]).expand_as(order)
+    places = paddle.arange(x.shape[2]).expand_as(order)
+    return paddle.index_put(paddle.zeros_like(order), [batch, order], places)
+
+
 def causal_mask(x):
     w = sizes(x)[2]
     return paddle.triu(paddle.full([w, w], -np.inf), 1)
@@ -129,6 +137,12 @@ CASES = [
         Input((2,), (3,), (6,)),
     ),
     Case("pd_op.assign_out_", reads_around_an_assignment, X, X),
+    Case(
+        ["pd_op.argsort", "pd_op.index_put"],
+        places_in_order,
+        Input((1, 20, 20), (3, 20, 20), (4, 20, 20)),
+        precisions=["fp32"],
+    ),
     Case("pd_op.scatter_", reads_after_a_scatter, Input((4, 3)), np.array([2, 0]), Input((2, 3))),
     Case(
         ["pd_op.one_hot", "pd_op.while"],
