@@ -17,7 +17,7 @@ def ops_within(block: Any) -> Iterator[Any]:
 
 
 @contextmanager
-def _before(op: Any) -> Iterator[Any]:
+def before(op: Any) -> Iterator[Any]:
     """Yield Paddle's functions that add ops, which then go before `op`."""
     ir = pir.native().pir
     callers = ir.get_current_insertion_point()
@@ -35,7 +35,7 @@ def copy_mutated(block: Any) -> None:
         for index in _mutated(op):
             source = op.operand_source(index)
             if source.initialized() and source.is_dense_tensor_type():
-                with _before(op) as add:
+                with before(op) as add:
                     op.operand(index).set_source(add.assign(source))
 
 
@@ -53,7 +53,7 @@ def spell_out_dequantization(block: Any) -> None:
             continue
         levels, scale, attrs = op.operand_source(0), op.operand_source(1), op.attrs()
         shape = [-1 if axis == attrs["quant_axis"] else 1 for axis in range(len(levels.shape))]
-        with _before(op) as add:
+        with before(op) as add:
             top = add.full([], attrs.get("qmax", 127), scale.dtype, pir.native().CPUPlace())
             scaled = add.multiply(add.cast(levels, scale.dtype), add.reshape(scale, shape))
             op.result(0).replace_all_uses_with(add.divide(scaled, top))

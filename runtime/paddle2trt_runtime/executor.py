@@ -13,7 +13,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from . import forks, pir
+from . import forks, pir, unfused
 from .corrections import copy_mutated, spell_out_dequantization
 from .dtypes import BFLOAT16, Array
 from .errors import Error
@@ -41,6 +41,8 @@ class Executor:
         with paddle_errors():
             self._program = pir.from_json(self._document)
             spell_out_dequantization(self._program.global_block())
+            if isinstance(self._place, native.CPUPlace):
+                unfused.spell_out(self._program.global_block())
             copy_mutated(self._program.global_block())
             for name, data in self._weights.items():
                 self._scope.var(name).get_tensor()._share_data_with(to_tensor(data, self._place))

@@ -1,4 +1,4 @@
-"""The fused ops of transformers, compared with what Paddle's CPU build spells out for them."""
+"""The fused ops of transformers, compared with their unfused forms in Paddle."""
 
 import numpy as np
 import paddle
@@ -36,14 +36,6 @@ def like(x, last):
     return libpaddle.pir.create_shaped_type(x.type(), [*x.shape[:-1], last])
 
 
-def spelled_out(q, k, v, mask=None, causal=False, scale=0.5):
-    k, v = (x.repeat_interleave(q.shape[2] // x.shape[2], 2) for x in (k, v))
-    scores = paddle.einsum("bqhf,bkhf->bhqk", q, k) * scale
-    scores = scores if mask is None else scores + mask
-    scores = scores - 1e4 * paddle.ones_like(scores).triu(1) if causal else scores
-    return paddle.einsum("bhqk,bkhf->bqhf", F.softmax(scores), v)
-
-
 def flash(q, k, v, mask=None, causal=False, test=True):
     options = {"dropout": 0.1, "return_softmax": False, "is_test": test, "rng_name": ""}
     types = [q.type(), None, None, None]
@@ -68,21 +60,6 @@ def rotary(q, k=None, sin=None, cos=None, places=None, neox=True, time_major=Fal
     types = [q.type(), None if k is None else k.type(), None]
     operands = [q, k, None, sin, cos, places]
     return append("fused_rotary_position_embedding", operands, types, **options)[: 2 - (k is None)]
-
-
-def turned(x, sin, cos, neox):
-    """`sin` and `cos` are [batch, token, feature]."""
-    if neox:
-        others = paddle.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
-    else:
-        others = paddle.concat([-x[..., 2:], x[..., :2]], -1)
-    return x * cos[:, :, None] + others * sin[:, :, None]
-
-
-def turned_by_default(x):
-    places = paddle.arange(paddle.shape(x)[1]).astype("float32")
-    angles = places[None, :, None] * paddle.to_tensor([1, 1, 50**-0.5, 50**-0.5])
-    return turned(x, angles.sin(), angles.cos(), True)
 
 
 def bias_act(x, bias, name, **changed):
@@ -143,25 +120,6 @@ def fused_block(x, cache, mask, qkv, qkv_bias, out, bias, gain, shift, first):
     return results[19:] if cache is None else results[18:]
 
 
-def plain_block(x, cache, mask, qkv, qkv_bias, out, bias, gain, shift, first):
-    y = F.layer_norm(x, [8], gain, shift, 1e-3) if first else x
-    q, k, v = (paddle.einsum("bte,hfe->bthf", y, qkv[i]) + qkv_bias[i] for i in range(3))
-    if cache is not None:
-        k, v = (
-            paddle.concat([cache[i].transpose([0, 2, 1, 3]), t], 1) for i, t in enumerate([k, v])
-        )
-    y = x + 0.75 * F.linear(0.5 * spelled_out(q, k, v, mask).flatten(2), out, bias)
-    y = y if first else F.layer_norm(y, [8], gain, shift, 1e-6)
-    return [y] if cache is None else [paddle.stack([k, v]).transpose([0, 1, 3, 2, 4]), y]
-
-
-def both_orders(block):
-    def function(x, cache, mask, *weights):
-        return block(x, cache, None, *weights, True), block(x, None, mask, *weights, False)
-
-    return function
-
-
 def feed_forward(x, up, up_bias, down, gain, first, name, ring=-1):
     norms = [gain, None, None, None] if first else [None, None, gain, None]
     return append(
@@ -191,21 +149,23 @@ FLASH, EFFICIENT = "pd_op.flash_attn", "pd_op.memory_efficient_attention"
 ROTARY = "pd_op.fused_rotary_position_embedding"
 
 CASES = [
-    Case(FLASH, flash, Q, LONGER, LONGER, expected=spelled_out),
+    Case(
+        FLASH,
+        flash,
+        Q,
+        LONGER,
+        LONGER,
+    ),
     Case(
         FLASH,
         lambda *qkv: flash(*qkv, causal=True),
         *(Q, SHARED, SHARED),
-        expected=lambda *qkv: spelled_out(*qkv, causal=True),
         name="causal-shared-heads",
     ),
     Case(
         FLASH,
         flash,
         *(Q, Q, Q, squares(1, data=blind_rows)),
-        expected=lambda q, k, v, mask: (
-            spelled_out(q, k, v, mask.clip(-1e4)) * (mask[:, 0, :, :1, None] == 0).astype(q.dtype)
-        ),
         name="masked",
     ),
     Case(
@@ -215,15 +175,18 @@ CASES = [
         raises="as many queries as keys",
         name="oblong",
     ),
+    Case(
+        FLASH,
+        lambda q, k: flash(q, k, k, causal=True),
+        *(Input((2, 5, 4, 4)), Input((2, 5, 2, 4))),
+        expected=lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True),
+        name="as-on-a-cpu",
+    ),
     Case(FLASH, lambda q: flash(q, q, q, test=False), Q, refuses="training", name="training"),
     Case(
         EFFICIENT,
         lambda q, k, bias: [efficient(q, k, k, causal=True), efficient(q, q, q, bias, scale=0.3)],
         *(Q, LONGER, squares(4)),
-        expected=lambda q, k, bias: [
-            spelled_out(q, k, k, causal=True),
-            spelled_out(q, q, q, bias, scale=0.3),
-        ],
     ),
     Case(EFFICIENT, lambda q: efficient(q, q, q, p=0.1), Q, refuses="at random", name="dropout"),
     Case(
@@ -238,22 +201,16 @@ CASES = [
         "pd_op.fused_softmax_mask_upper_triangle",
         softmax_mask_fuse_upper_triangle,
         squares(2),
-        expected=lambda x: F.softmax(x - 1e4 * paddle.ones_like(x).triu(1)),
     ),
     Case(
         ROTARY,
         lambda q, k, *rest: [rotary(q, k, *rest), rotary(q, None, *rest, neox=False)],
         *(Q, SHARED, TABLE, TABLE, PLACES),
-        expected=lambda q, k, sin, cos, places: [
-            turned(x, *(F.embedding(places, table[0, :, 0]) for table in (sin, cos)), neox)
-            for x, neox in ((q, True), (k, True), (q, False))
-        ],
     ),
     Case(
         ROTARY,
         lambda q: [rotary(q), rotary(q.transpose([1, 0, 2, 3]), time_major=True)],
         Q,
-        expected=lambda q: [turned_by_default(q), turned_by_default(q).transpose([1, 0, 2, 3])],
         name="no-tables",
     ),
     Case(
@@ -267,10 +224,6 @@ CASES = [
         "pd_op.fused_bias_act",
         lambda x, b: [bias_act(x, b, name) for name in ("gelu", "relu", "geglu", "swiglu")],
         *(X, weight(8)),
-        expected=lambda x, b: [
-            *(f(x + b) for f in (F.gelu, F.relu)),
-            *(f((x + b)[..., :4]) * (x + b)[..., 4:] for f in (F.gelu, F.silu)),
-        ],
     ),
     Case(
         "pd_op.fused_bias_act",
@@ -283,13 +236,11 @@ CASES = [
         "pd_op.fused_gemm_epilogue",
         lambda *xwb: [gemm(*xwb, name, name == "relu") for name in ("none", "relu", "gelu")],
         *(X, weight(8, 8), weight(8)),
-        expected=lambda x, w, b: [x @ w + b, F.relu(x @ w.T + b), F.gelu(x @ w + b, True)],
     ),
     Case(
         "pd_op.fused_dropout_add",
         lambda x, y: [dropout_add(x, y, mode) for mode in ("upscale_in_train", DOWNSCALE)],
         *(X, X),
-        expected=lambda x, y: [x + y, 0.75 * x + y],
     ),
     Case(
         "pd_op.fused_bias_residual_layernorm",
@@ -328,19 +279,17 @@ CASES = [
     ),
     Case(
         "pd_op.fused_attention",
-        both_orders(fused_block),
+        lambda x, cache, mask, *weights: [
+            fused_block(x, cache, None, *weights, True),
+            fused_block(x, None, mask, *weights, False),
+        ],
         *(X, Input(*[(2, n, 2, 2 * t, 4) for n, t in SIZES]), squares(1)),
         *(weight(3, 2, 4, 8), weight(3, 2, 4), weight(8, 8), *[weight(8)] * 3),
-        expected=both_orders(plain_block),
     ),
     Case(
         "pd_op.fused_feedforward",
         lambda *given: [feed_forward(*given, True, "gelu"), feed_forward(*given, False, "relu")],
         *FEED,
-        expected=lambda x, up, b, down, gain: [
-            0.75 * F.gelu(F.layer_norm(x, [8], gain, epsilon=1e-3) @ up + b) @ down,
-            F.layer_norm(x + 0.75 * F.relu(x @ up + b) @ down, [8], gain, epsilon=1e-6),
-        ],
     ),
     Case(
         "pd_op.fused_feedforward",

@@ -14,7 +14,7 @@ import numpy as np
 
 from paddle2trt_reference.truth.noise import Noise
 from paddle2trt_reference.truth.originals import Original
-from paddle2trt_runtime import pir
+from paddle2trt_runtime import pir, unfused
 from paddle2trt_runtime.corrections import ops_within, spell_out_dequantization
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.executor import PaddleError, to_numpy, to_tensor
@@ -99,6 +99,7 @@ class StaticProgram(Original):
             fetched = [paddle.assign(value) for value in outputs]
             _prune(program.global_block(), fetched)
             spell_out_dequantization(program.global_block())
+            unfused.spell_out(program.global_block())
             passes = _limit_loops(program.global_block(), self._limit) if self._limit else []
         wanted = {op.attrs()["name"] for op in program.global_block().ops if op.name() in INPUTS}
         given = {name: to_tensor(data, place) for name, data in feeds.items() if name in wanted}

@@ -16,7 +16,7 @@ from paddle2trt_reference.truth.legacy import LegacyProgram
 from paddle2trt_reference.truth.noise import Noise
 from paddle2trt_reference.truth.originals import Original
 from paddle2trt_reference.truth.programs import StaticProgram
-from paddle2trt_runtime import pir
+from paddle2trt_runtime import pir, unfused
 from paddle2trt_runtime.dtypes import BFLOAT16, Array
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.executor import PaddleError, paddle_errors
@@ -26,7 +26,8 @@ from paddle2trt_runtime.ports import Port
 from .sources import Source
 
 FEEDABLE = ("bool", "int8", "uint8", "int32", "int64", "float16", "float32", "float64")
-MISCOMPUTED = b"1.dequantize_linear"  # the predictor quantizes instead
+# The predictor quantizes in place of the first, and has no kernel for the others.
+BEYOND_IT = ("pd_op.dequantize_linear", *unfused.FORMS)
 
 
 class OnPaddle(Original):
@@ -50,7 +51,8 @@ class OnPaddle(Original):
             StaticProgram.saved(files) if files.suffix == ".json" else LegacyProgram(files)
         )
         plain = all(port.dtype in FEEDABLE for port in self.inputs)
-        self._predictor = _predictor(files) if plain and MISCOMPUTED not in files.graph else None
+        beyond = any(name.replace("pd_op", '"1').encode() in files.graph for name in BEYOND_IT)
+        self._predictor = _predictor(files) if plain and not beyond else None
         self._has_run = False
         self._locks: dict[int, threading.Lock] = {}  # by process, since one may be held at a fork
 
