@@ -382,6 +382,20 @@ def test_an_old_program_is_one_engine(rtx, tmp_path, name):
     assert name in UNJUDGED or compiled.verify({"x": x}).ok
 
 
+def test_a_synchronized_batch_norm_is_checked(tmp_path, rtx):
+    file = File()
+    given = {"Scale": [2, 3], "Bias": [1, -1], "Mean": [0.5, 0], "Variance": [4, 1]}
+    inputs = {slot: file.constant(data) for slot, data in given.items()}
+    outputs = {slot: file.declare([2]) for slot in ("SavedMean", "SavedVariance")}
+    outputs |= {"Y": file.declare(SHAPE), "MeanOut": inputs["Mean"]}
+    outputs |= {"VarianceOut": inputs["Variance"]}
+    file.add("sync_batch_norm", inputs | {"X": "x"}, outputs, is_test=True, epsilon=0.0)
+    folder = file.save(tmp_path, outputs["Y"])
+    compiled = core.compile(folder, "8.x", shapes=SHAPES, device="reference", check=True)
+    assert compiled.report.to_dict()["check"]["compared"]
+    assert compiled(np.ones((1, 2, 2, 4), "float32"))[0][0, :, 0, 0].tolist() == [1.5, 2]
+
+
 UNREADABLE = {
     "does not have the op cos_sim, space_to_depth": lambda f: f.op(
         "space_to_depth", f.op("cos_sim", {"X": "x", "Y": "x"})

@@ -74,7 +74,8 @@ def _shares(scores: Any, causal: bool) -> Any:
 def _attended(q: Any, k: Any, v: Any, bias: Any, causal: bool = False, scale: float = -1) -> Any:
     """All are [batch, head, token, feature]."""
     if q.shape[1] != k.shape[1]:
-        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+        owners = [head * k.shape[1] // q.shape[1] for head in range(q.shape[1])]
+        k, v = (x.index_select(pir.paddle().to_tensor(owners), 1) for x in (k, v))
     scores = q.matmul(k, transpose_y=True) * (q.shape[-1] ** -0.5 if scale < 0 else scale)
     return _shares(_plus(scores, bias), causal).matmul(v)
 
@@ -154,6 +155,25 @@ def fused_bias_act(x: Any, bias: Any, *scales: Any, **attrs: Any) -> Results:
 @_form
 def fused_dropout_add(x: Any, y: Any, _seed: Any, **attrs: Any) -> Results:
     return {0: _dropped(x, attrs["p"], attrs["is_test"], attrs["mode"]) + y}
+
+
+@_form
+def fused_conv2d_add_act(x: Any, kernel: Any, bias: Any, residual: Any, **attrs: Any) -> Results:
+    paddle, name, last = pir.paddle(), attrs["activation"], attrs["data_format"] == "NHWC"
+    settings = ("strides", "paddings", "padding_algorithm", "dilations", "groups", "data_format")
+    kernel = kernel.transpose([0, 3, 1, 2]) if last else kernel
+    y = pir.native().pir.ops.conv2d(x, kernel, *(attrs[setting] for setting in settings))
+    y = _plus(y if bias is None else y + bias.reshape([-1] if last else [-1, 1, 1]), residual)
+    leaky = paddle.nn.functional.leaky_relu
+    return {0: leaky(y, attrs["fuse_alpha"]) if name == "leaky_relu" else _activated(y, name)}
+
+
+@_form
+def sync_batch_norm_(x: Any, mean: Any, variance: Any, *affine: Any, **attrs: Any) -> Results:
+    _require(attrs["use_global_stats"] or (attrs["is_test"] and not attrs["trainable_statistics"]))
+    settings = {name: attrs[name] for name in ("epsilon", "data_format")}
+    y = pir.paddle().nn.functional.batch_norm(x, mean, variance, *affine, **settings)
+    return {0: y, 1: mean, 2: variance}
 
 
 @_form

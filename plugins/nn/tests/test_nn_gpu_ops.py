@@ -164,3 +164,28 @@ CASES = [
 @pytest.mark.parametrize("case", CASES)
 def test_matches_paddle(prove, case):
     prove(case)
+
+
+UNFUSED = [
+    Case(
+        "pd_op.fused_conv2d_add_act",
+        lambda x, w, b: [fused_conv(x, w, b, x, name)[0] for name in ACTIVATIONS],
+        *(IMAGE, FILTER, VECTOR),
+    ),
+    Case(
+        "pd_op.fused_conv2d_add_act",
+        lambda x, w, b: fused_conv(x, w, b, None, "relu", at="NHWC")[0],
+        *(Input((2, 5, 6, 4)), Input((4, 3, 3, 4), constant=True), VECTOR),
+        name="nhwc",
+    ),
+    Case(
+        "pd_op.sync_batch_norm_",
+        sync_batch_norm,
+        *(IMAGE, VECTOR, Input((4,), low=0.1, constant=True), VECTOR, VECTOR),
+    ),
+]
+
+
+@pytest.mark.parametrize("case", UNFUSED)
+def test_matches_what_the_check_runs_in_its_place(prove, case):
+    prove(case)

@@ -19,7 +19,7 @@ from paddle2trt_runtime.exported import Snapshot, change_weights
 
 class LegacyProgram(Original):
     def __init__(self, files: Snapshot) -> None:
-        self._files = files
+        self._files = replace(files, graph=_unsynchronized(files.graph))
 
     def _run(self, feeds: dict[str, Array], noise: Noise | None) -> list[Array]:
         files = _changed(self._files, noise) if noise else self._files
@@ -33,6 +33,16 @@ class LegacyProgram(Original):
         results = zip(_predict(wide, in_float32(feeds)), halves, strict=True)
         with np.errstate(over="ignore"):
             return [data.astype("float16") if half else data for data, half in results]
+
+
+def _unsynchronized(graph: bytes) -> bytes:
+    """Only GPUs run `sync_batch_norm`, which on one device is `batch_norm`."""
+    if b"sync_batch_norm" not in graph:
+        return graph
+    program = pir.paddle().base.proto.framework_pb2.ProgramDesc.FromString(graph)
+    for op in (op for block in program.blocks for op in block.ops):
+        op.type = "batch_norm" if op.type == "sync_batch_norm" else op.type
+    return bytes(program.SerializeToString())
 
 
 def _changed(files: Snapshot, change: Callable[[Array], Array]) -> Snapshot:
