@@ -14,7 +14,7 @@ from core.verifying.repair import Repairer
 from core.verifying.verify import Verifier, precision_for
 from paddle2trt_reference.truth.checks import Check
 from paddle2trt_reference.truth.noise import PRECISIONS, Precision
-from paddle2trt_reference.truth.samples import choices, spread_within
+from paddle2trt_reference.truth.samples import awkward, choices, spread_within
 from paddle2trt_runtime.cache import Cache
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
@@ -39,7 +39,8 @@ def check_for(
     if any(op.blocks for op in walk(compilation.graph.block)):
         original = original.bounded()
     made_up = choices([*compilation.profiles, *compilation.hot], values)
-    return Check(original, chain(samples, made_up), precision), "given" if samples else "made up"
+    check = Check(original, chain(samples, made_up), precision, awkward(compilation.ports, values))
+    return check, "given" if samples else "made up"
 
 
 def check_tracing(verifier: Verifier, given: Samples) -> None:

@@ -75,13 +75,13 @@ def test_a_right_engine_is_checked_at_several_shapes(build):
     model = build(chain)
     assert summary(model) | {"seconds": 0} == {
         "compared": True,
-        "samples": 3,
+        "samples": 4,
         "inputs": "made up",
         "repairs": [],
         "notes": [],
         "seconds": 0,
     }
-    assert "matches Paddle on 3 samples (made up)" in str(model.report)
+    assert "matches Paddle on 4 samples (made up)" in str(model.report)
 
 
 def test_a_bad_fusion_is_found_and_fenced(build, bad_fusion):
@@ -111,6 +111,36 @@ def test_a_wrong_converter_is_left_to_paddle_or_named(build, sine):
     assert_allclose(model(X)[0], expected(X), rtol=1e-4)
     with pytest.raises(core.Error, match=r"computes pd_op.sin#2 wrongly[\s\S]*Allow the fallback"):
         build(chain, **options, fallback=False)
+
+
+@pytest.mark.parametrize(("rows", "odd"), [((1, 1, 4), 3), ((1, 3, 8), 5), ((32, 64, 256), 96)])
+def test_a_fault_between_the_ends_of_the_range_is_found(build, rows, odd):
+    def sine(x, *, ctx: core.Context):
+        return ctx.constant(x.shape[0]).equal(odd).where(x, x.unary("sin"))
+
+    shapes = {"x": tuple((size, 6) for size in rows)}
+    model = build(chain, plugins=converting("pd_op.sin", sine), shapes=shapes)
+    assert f"since at x=({odd}, 6)" in summary(model)["repairs"][0]
+    x = np.resize(X, (odd, 6))
+    assert_allclose(model(x)[0], expected(x), rtol=1e-4)
+
+
+@pytest.mark.parametrize("before", [paddle.abs, lambda x: x * 2], ids=["any sign", "positive"])
+@pytest.mark.parametrize("shapes", [RANGE, {"x": ((3, 6),) * 3}], ids=["dynamic", "static"])
+def test_a_lost_epsilon_is_found(build, before, shapes):
+    rounded = converting("pd_op.log", lambda x: x.maximum(2**-24).unary("log"))
+    model = build(lambda x: (before(x) + 1e-9).log(), plugins=rounded, shapes=shapes)
+    assert_allclose(model(X * 0)[0], np.log(1e-9), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "rows"),
+    [(lambda x: 1 / x, (1, 2, 5)), (lambda x: x[1:].reshape([-1, 18]).exp(), (4, 7, 10))],
+    ids=["a pole", "a size that Paddle rejects"],
+)
+def test_a_sample_that_the_model_is_not_meant_for_is_left_out(build, function, rows):
+    found = summary(build(function, shapes={"x": tuple((size, 6) for size in rows)}))
+    assert (found["samples"], found["notes"], found["repairs"]) == (3, [], [])
 
 
 def test_what_overflows_fp16_is_pinned(build):

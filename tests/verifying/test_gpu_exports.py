@@ -46,7 +46,7 @@ def exported(program):
 
 def test_it_is_compared(exported):
     model = core.compile(exported, "8.x", shapes=SHAPES, device="reference", check=True)
-    assert model.report.to_dict()["check"]["samples"] == 3 and model.verify({"q": Q})
+    assert model.report.to_dict()["check"]["samples"] == 4 and model.verify({"q": Q})
     np.testing.assert_allclose(model(Q)[0], on_a_cpu(Q), atol=1e-2)
 
 

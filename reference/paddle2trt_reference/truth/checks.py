@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -32,13 +33,20 @@ class Outcome:
 
 
 class Check:
-    """Each of `choices` has inputs of one shape, of which the first that gives numbers is used."""
+    """Each of `choices` has inputs of one shape, of which the first that gives numbers is used.
+
+    `extra` is one more, which the model may not be meant for. It counts if Paddle stays finite.
+    """
 
     def __init__(
-        self, original: Original, choices: Iterable[Sequence[Feeds]], precision: Precision
+        self,
+        original: Original,
+        choices: Iterable[Sequence[Feeds]],
+        precision: Precision,
+        extra: Sequence[Feeds] = (),
     ) -> None:
         self._original, self.precision = original, precision
-        self._waiting = iter(choices)
+        self._waiting, self._extra = iter(choices), extra
         self.trials: list[Trial] = []
         self._spares: dict[Trial, Sequence[Feeds]] = {}
         self._notes: list[str] = []
@@ -49,6 +57,8 @@ class Check:
         build.add_done_callback(lambda _: setattr(self, "waited_since", time.perf_counter()))
         while not build.done() and (choice := next(self._waiting, None)):
             self._add(choice)
+        if not build.done():
+            self._add_extra()
         rounds = self.precision != PRECISIONS["fp32"]  # then some part is sure to need the noise
         for trial in self.trials * 4 if rounds else ():
             if not build.done():
@@ -73,6 +83,16 @@ class Check:
             self.trials.append(ran[0])
             self._spares[ran[0]] = choice[1:] if ran[0].feeds is choice[0] else ()
 
+    def _add_extra(self) -> None:
+        waiting, self._extra = self._extra, ()
+        for index, feeds in enumerate(waiting if self.trials else ()):
+            with contextlib.suppress(PaddleError, MemoryError):
+                trial = Trial(self._original, feeds, self.precision)
+                if not trial.random and all(np.isfinite(data).all() for data in trial.expected):
+                    self.trials.append(trial)
+                    self._spares[trial] = waiting[index + 1 :]
+                    return
+
     def approve_tracing(
         self, traced: Callable[[Feeds], Sequence[Array]], names: Sequence[str]
     ) -> None:
@@ -86,6 +106,7 @@ class Check:
     def apply(self, run: Callable[[Feeds], Sequence[Array]], names: Sequence[str]) -> Outcome:
         for choice in self._waiting:
             self._add(choice)
+        self._add_extra()
         compared, notes = 0, list(dict.fromkeys(self._notes))
         for trial in self.trials:  # which may grow
             where = f"at {_describe(trial.feeds)}"

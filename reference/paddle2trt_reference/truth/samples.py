@@ -25,10 +25,12 @@ def sample_feeds(
     point: int = OPT,
     shapes: Shapes | None = None,
     caution: int = 0,
+    zero: bool = False,
 ) -> dict[str, Array]:
     """Return inputs at a point of the range: the `given` values there if any, and else noise.
 
-    From a `caution` of 1 no integer is 0, and from 2 no float is 0 or less.
+    From a `caution` of 1 no integer is 0, and from 2 no float is 0 or less, except that `zero` puts
+    one 0 into each input of floats. Several would tie in a sort.
     """
     shapes, feeds = shapes or _shapes(ports, point), {}
     largest = max(shapes.values(), key=math.prod, default=())
@@ -44,10 +46,12 @@ def sample_feeds(
             data = rng.integers(int(caution > 0), 256 if port.dtype == "uint8" else 2, shape)
         elif setting and "shape" in port.name and shape[-1:] == (2,):  # as detectors take it
             data = np.broadcast_to(largest[-2:], shape)
-        elif setting or caution > 1:
+        elif setting:
             data = rng.uniform(0.5, 1, shape)
         else:
-            data = rng.standard_normal(shape)
+            data = rng.uniform(0.5, 1, shape) if caution > 1 else rng.standard_normal(shape)
+            if zero and data.size > 1:
+                data.flat[rng.integers(data.size)] = 0
         feeds[port.name] = np.asarray(data).reshape(shape).astype(port.dtype)
     return feeds
 
@@ -66,13 +70,37 @@ def choices(
         wanted.append((first, MAX, most))
     elif alone or all(shape[:1] == (1,) for name, shape in opt.items() if taller[name] != shape):
         wanted.append((first, OPT, taller))  # one row hides the faults between rows
-    has_integers = any(np.dtype(port.dtype).kind in "iu" and not port.values for port in first)
-    seen, cautions = [], (0, 1, 2) if has_integers else (0, 2)
+    seen, cautions = [], _cautions(first)
     for ports, point, shapes in wanted:
         key = shapes, [port.values[point] for port in ports if port.values]
         if key not in seen:
             seen.append(key)
             yield [sample_feeds(ports, given, point, shapes, caution) for caution in cautions]
+
+
+def awkward(ports: Sequence[Port], given: Mapping[str, Sequence[Array]]) -> list[dict[str, Array]]:
+    """Return inputs to try in turn, with odd sizes inside the range and a zero, if that is cheap.
+
+    Round sizes hide the faults in a kernel's last elements, and noise never reaches an epsilon.
+    """
+    shapes = {p.name: tuple(map(_odd_size, *p.shapes)) for p in ports if p.shapes is not None}
+    if any(port.values for port in ports):  # only min's shapes are sure to suit min's values
+        shapes = _shapes(ports, MIN)
+    if _size(shapes) > AFFORDABLE:
+        return []
+    return [sample_feeds(ports, given, MIN, shapes, level, zero=True) for level in _cautions(ports)]
+
+
+def _odd_size(least: int, opt: int, most: int) -> int:
+    """Return an odd multiple of the sizes' common divisor, which the model may need, or `opt`."""
+    unit = math.gcd(least, opt, most) or 1
+    first = max((least // unit + 1) | 1, 3) * unit
+    return next((size for size in range(first, most, 2 * unit) if size != opt), opt)
+
+
+def _cautions(ports: Sequence[Port]) -> tuple[int, ...]:
+    has_integers = any(np.dtype(port.dtype).kind in "iu" and not port.values for port in ports)
+    return (0, 1, 2) if has_integers else (0, 2)
 
 
 def _shapes(ports: Sequence[Port], point: int) -> Shapes:
