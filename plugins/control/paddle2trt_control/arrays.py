@@ -63,6 +63,14 @@ def array_write(array: Array, x: Tensor, index: Tensor, *, ctx: Context) -> Arra
     return TensorArray((*array.items[:at], x, *array.items[at + 1 :]))
 
 
+@family.converter("pd_op.array_pop", priority=-1)
+def array_pop(array: Array, *, index: int) -> tuple[Array, Tensor]:
+    if isinstance(array, Stacked) or array.count is not None:
+        raise Unsupported("it pops from a tensor array whose length is decided at run time")
+    item, at = array.at(index), index % len(array.items)
+    return TensorArray(array.items[:at] + array.items[at + 1 :]), item
+
+
 @family.converter("pd_op.array_length")
 def array_length(array: Array, *, ctx: Context) -> Tensor:
     return array.length(ctx).cast("int64").reshape(1)

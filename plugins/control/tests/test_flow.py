@@ -70,6 +70,11 @@ def grow(yes, no, x, zero):
     return tensor_array_to_tensor(array, 0)[0]
 
 
+def popped(x, y):
+    array = paddle.tensor.create_array("float32", [x, y, x - y, x * y])
+    return [array.pop(1), array[1], array.pop(), array.pop(0), paddle.tensor.array_length(array)]
+
+
 READERS = ["pd_op.array_length", "pd_op.array_read", "pd_op.slice_array_dense"]
 FIXED = Input((2, 3))
 
@@ -89,6 +94,7 @@ CASES = [
     Case("pd_op.while", shift, NO, YES, NO, FIXED, FIXED, FIXED, name="no-pass"),
     Case([*ARRAY_OPS, *READERS, "pd_op.array_to_tensor"], arrays, X, X, X, index(0), index(1)),
     Case("pd_op.array_read", read, FIXED, FIXED, index(0), index(1), np.int64([1]), name="chosen"),
+    Case("pd_op.array_pop", popped, X, X),
     Case(
         "pd_op.array_read",
         read,

@@ -25,6 +25,26 @@ def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: DType, ctx: Conte
         return (start + ctx.arange(Dim.max(count, 0)).cast(working) * step).cast(dtype)
 
 
+@family.converter("pd_op.range_v2", priority=-1)
+def closed_range(start: Tensor, end: Tensor, step: Tensor, *, dtype: DType, ctx: Context) -> Tensor:
+    """It includes its end. Paddle rounds the count towards zero, and fails on a negative one."""
+    if step.constant == 0:
+        raise Unsupported("the step is 0")
+    with ctx.fp32():
+        working = "float32" if dtype == np.float16 else dtype
+        start, end, step = (item.cast(working).reshape() for item in (start, end, step))
+        moves = ~step.equal(0)
+        stride = moves.where(step, 1)
+        if dtype.kind == "f":
+            count = ((end - start) / stride + 1).cast("int32")
+        else:
+            down, up = (end - start) // stride, -((start - end) // stride)
+            count = down.maximum(up.minimum(0)) + 1
+        (size,) = count.dims()
+        start = start.checked(moves & (count >= 0), "the step does not lead to the end")
+        return (start + ctx.arange(Dim.max(size, 0)).cast(working) * step).cast(dtype)
+
+
 @family.converter("pd_op.linspace")
 def linspace(start: Tensor, stop: Tensor, number: Tensor, *, dtype: DType, ctx: Context) -> Tensor:
     """Paddle counts the first half up from `start`, and the second half down from `stop`."""

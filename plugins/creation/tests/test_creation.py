@@ -30,6 +30,10 @@ def arange(dtype):
     return lambda start, end, step: ops.arange(start, end, step, kind(dtype), CPU)
 
 
+def closed_range(dtype):
+    return lambda start, end, step: ops.range_v2(start, end, step, kind(dtype), CPU)
+
+
 def linspace(dtype):
     return lambda start, stop, number: ops.linspace(start, stop, number, kind(dtype), CPU)
 
@@ -190,6 +194,32 @@ CASES = [
         fixed(1),
         refuses="depends on tensor data",
         name="data",
+    ),
+    Case("pd_op.range_v2", closed_range("int64"), fixed(3), varying(1, 2, 9), fixed(2), name="end"),
+    Case(
+        "pd_op.range_v2",
+        closed_range("int32"),
+        varying(4, 6, 9, dtype="int32"),
+        fixed(-2, "int32"),
+        varying(-3, -2, -1, dtype="int32"),
+        name="start-and-step",
+    ),
+    Case(
+        "pd_op.range_v2",
+        closed_range("float32"),
+        fixed(1, "float32"),
+        varying(0, 4, 3000),
+        fixed(0.75, "float32"),
+        name="float",
+    ),
+    Case(
+        "pd_op.range_v2",
+        closed_range("int64"),
+        fixed(5),
+        varying(0, 1, 2),
+        fixed(1),
+        refuses="does not lead to the end",
+        name="backwards",
     ),
     Case(
         "pd_op.linspace",

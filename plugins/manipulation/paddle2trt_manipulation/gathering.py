@@ -1,6 +1,6 @@
 """Ops that read elements by index."""
 
-from core import Context, Dim, Tensor
+from core import Context, Dim, Tensor, Unsupported
 
 from .positions import fixed_axis, in_range, running_axis
 from .registry import family
@@ -51,3 +51,15 @@ def take_along_axis(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
         if other != along:
             x = x.narrow(other, 0, index.shape[other])
     return x.gather_elements(in_range(index, x.shape[along]), along)
+
+
+@family.converter("pd_op.shard_index", priority=-1)
+def shard_index(
+    x: Tensor, *, index_num: int, nshards: int, shard_id: int, ignore_value: int
+) -> Tensor:
+    """Return the indices that lie in one shard of a table, counted from its start."""
+    if not 0 <= shard_id < nshards or index_num <= 0:
+        raise Unsupported(f"there is no shard {shard_id} of {nshards}, over {index_num} indices")
+    size = -(-index_num // nshards)
+    local = in_range(x, index_num, from_end=False) - shard_id * size
+    return ((local >= 0) & (local < size)).where(local, ignore_value).cast(x.dtype)

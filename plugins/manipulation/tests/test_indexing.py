@@ -98,6 +98,18 @@ CASES = [
         "pd_op.gather_nd", ops.gather_nd, STATIC, np.array([[3, 3]]), raises=OUTSIDE, name="outside"
     ),
     Case(
+        "pd_op.shard_index",
+        lambda x: [paddle.shard_index(x, 10, 3, shard, -7) for shard in range(3)],
+        np.arange(10).reshape(10, 1),
+    ),
+    Case(
+        "pd_op.shard_index",
+        lambda x: paddle.shard_index(x, 10, 3, 2),
+        np.array([[10]]),
+        raises=OUTSIDE,
+        name="outside",
+    ),
+    Case(
         "pd_op.index_sample",
         ops.index_sample,
         Input((1, 3), (2, 4), (4, 6)),
