@@ -112,7 +112,7 @@ def test_every_profile_is_checked_whatever_the_samples(rtx, program):
         core.compile(source, hot_shapes=hot, **options).report.to_dict()["check"]["samples"]
         for hot in (None, {"x": (3,)})
     ]
-    assert counts == [1, 5]  # the sample; then also opt, the hot shape, min and max
+    assert counts == [1, 6]  # the sample; then also opt, the hot shape, min, max and the odd one
 
 
 @pytest.mark.parametrize(
