@@ -8,13 +8,18 @@ from .filling import DType
 from .registry import family
 
 
-@family.converter("pd_op.arange")
-def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: DType, ctx: Context) -> Tensor:
+def _scalars(start: Tensor, end: Tensor, step: Tensor, dtype: DType) -> list[Tensor]:
+    """Return a range's operands in the type that it is computed in."""
     if step.constant == 0:
         raise Unsupported("the step is 0")
+    working = "float32" if dtype == np.float16 else dtype
+    return [item.cast(working).reshape() for item in (start, end, step)]
+
+
+@family.converter("pd_op.arange")
+def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: DType, ctx: Context) -> Tensor:
     with ctx.fp32():
-        working = "float32" if dtype == np.float16 else dtype
-        start, end, step = (item.cast(working).reshape() for item in (start, end, step))
+        start, end, step = _scalars(start, end, step, dtype)
         if dtype.kind == "f":
             (count,) = ((end - start) / step).unary("ceil").dims()
         else:
@@ -22,17 +27,14 @@ def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: DType, ctx: Conte
             still = Dim.equal(stride, 0)
             count = -((first - last) // (stride + still))
             start = start.checked(ctx.constant(1 - still, "bool"), "the step is 0")
-        return (start + ctx.arange(Dim.max(count, 0)).cast(working) * step).cast(dtype)
+        return (start + ctx.arange(Dim.max(count, 0)).cast(step.dtype) * step).cast(dtype)
 
 
 @family.converter("pd_op.range_v2", priority=-1)
 def closed_range(start: Tensor, end: Tensor, step: Tensor, *, dtype: DType, ctx: Context) -> Tensor:
     """It includes its end. Paddle rounds the count towards zero, and fails on a negative one."""
-    if step.constant == 0:
-        raise Unsupported("the step is 0")
     with ctx.fp32():
-        working = "float32" if dtype == np.float16 else dtype
-        start, end, step = (item.cast(working).reshape() for item in (start, end, step))
+        start, end, step = _scalars(start, end, step, dtype)
         moves = ~step.equal(0)
         stride = moves.where(step, 1)
         if dtype.kind == "f":
@@ -42,7 +44,7 @@ def closed_range(start: Tensor, end: Tensor, step: Tensor, *, dtype: DType, ctx:
             count = down.maximum(up.minimum(0)) + 1
         (size,) = count.dims()
         start = start.checked(moves & (count >= 0), "the step does not lead to the end")
-        return (start + ctx.arange(Dim.max(size, 0)).cast(working) * step).cast(dtype)
+        return (start + ctx.arange(Dim.max(size, 0)).cast(step.dtype) * step).cast(dtype)
 
 
 @family.converter("pd_op.linspace")
