@@ -12,6 +12,7 @@ import numpy as np
 from core import Context, Dim, Tensor, Unsupported
 
 from .activation import NO_DRAWS
+from .embedding import within
 from .layout import is_fixed
 from .registry import family
 
@@ -153,5 +154,4 @@ def _rows(table: Tensor, places: Tensor, width: int) -> Tensor:
     if table.shape[-1] != width or (table.ndim != 2 and table.shape[::2] != (1, 1)):
         raise Unsupported(f"its table of angles is not [places, {width}]")
     table = table.reshape(table.size // width, width).cast("float32")
-    inside = places.maximum(0).minimum(table.shape[0] - 1)
-    return table.gather(inside.checked(inside.equal(places), "a position lies outside the table"))
+    return table.gather(within(places, table.shape[0], "a position lies outside the table"))

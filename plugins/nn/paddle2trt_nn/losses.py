@@ -5,6 +5,7 @@ from __future__ import annotations
 from core import Context, Dim, Tensor, Unsupported
 
 from .activation import log_softmax, logsigmoid
+from .embedding import within
 from .registry import family
 
 LOG_OF_ZERO = -1e20  # as Paddle's cross entropy has it
@@ -14,8 +15,7 @@ LEAST_BINARY_LOG = -100
 def _classes(label: Tensor, counted: Tensor, scores: Tensor, axis: int) -> Tensor:
     """Return positions along `axis`, with 0 for each label that is not counted."""
     label = counted.where(label, 0)
-    inside = label.maximum(0).minimum(scores.shape[axis] - 1)
-    return inside.checked(inside.equal(label), "a label is out of range").cast("int32")
+    return within(label, scores.shape[axis], "a label is out of range").cast("int32")
 
 
 @family.converter(
