@@ -8,7 +8,7 @@ from core import Context, Tensor, Unsupported
 
 from .activation import NO_DRAWS, drop_out
 from .attention import attend, usual_scale
-from .fused import ACTIVATIONS
+from .fused import activation_named
 from .normalization import layer_norm
 from .registry import family
 
@@ -127,11 +127,10 @@ def feed_forward(
     ring_id: int,
     ctx: Context,
 ) -> tuple[Tensor | None, ...]:
-    if act_method not in ACTIVATIONS:
-        raise Unsupported(f"the activation {act_method!r} is unknown")
+    activation = activation_named(act_method)
 
     def body(y: Tensor) -> Tensor:
-        y = ACTIVATIONS[act_method](_linear(y, up, up_bias))
+        y = activation(_linear(y, up, up_bias))
         y = drop_out(y, ctx.constant(dropout1_prob), is_test, dropout1_implementation)
         y = _linear(y, down, down_bias)
         return drop_out(y, ctx.constant(dropout2_prob), is_test, dropout2_implementation)

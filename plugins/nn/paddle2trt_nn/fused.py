@@ -25,6 +25,12 @@ LEVELS = dict.fromkeys(
 )
 
 
+def activation_named(name: str) -> Callable[[Tensor], Tensor]:
+    if name not in ACTIVATIONS:
+        raise Unsupported(f"the activation {name!r} is unknown")
+    return ACTIVATIONS[name]
+
+
 def _require_floats(quant_scale: float, *scales: Tensor | None) -> None:
     if quant_scale > 0 or any(scale is not None for scale in scales):
         raise Unsupported("it has no quantized form")
@@ -51,9 +57,7 @@ def bias_act(
     x, half = x if bias is None else x + bias, x.shape[-1] // 2
     if act_method in GATES:
         return GATES[act_method](x.narrow(-1, 0, half)) * x.narrow(-1, half, half)
-    if act_method not in ACTIVATIONS:
-        raise Unsupported(f"the activation {act_method!r} is unknown")
-    return ACTIVATIONS[act_method](x)
+    return activation_named(act_method)(x)
 
 
 @family.converter(
