@@ -87,9 +87,13 @@ def _from_layer(layer: Any, input_spec: Sequence[Any] | None) -> Given:
     with tempfile.TemporaryDirectory() as folder:
         signature = tracing.save_layer(layer, input_spec, Path(folder))
         graph, traced, _ = _from_files(exported.locate(Path(folder)))
-    keys = zip_longest(signature.output_names, graph.output_names)
-    graph = replace(graph, output_names=tuple(key or name for key, name in keys))
-    return Given(graph, EagerLayer(layer, signature, traced))
+    return Given(with_keys(graph, signature.output_names), EagerLayer(layer, signature, traced))
+
+
+def with_keys(graph: Graph, keys: Sequence[str | None]) -> Graph:
+    """Return `graph` with a Layer's dict keys as the names of the outputs that have one."""
+    names = zip_longest(keys, graph.output_names)
+    return replace(graph, output_names=tuple(key or name for key, name in names))
 
 
 def _from_files(found: exported.ModelFiles) -> Given:

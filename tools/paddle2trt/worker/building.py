@@ -13,7 +13,7 @@ from typing import Any
 
 import core
 from core.frontend.joints import join
-from core.frontend.load import Given, load
+from core.frontend.load import Given, load, with_keys
 from paddle2trt.tiering import notices, plugins
 from paddle2trt.tiering.calls import Sample, accepts
 from paddle2trt.tiering.messages import Built, Job, Outlook
@@ -60,13 +60,8 @@ def _load(source: Source, folder: Path) -> Given:
         raise Error(str(error).replace(str(path), source.title)) from error
     if source.before:
         first, keys = _load(source.before, folder), source.before.output_names
-        if any(keys):
-            names = zip(keys, first.graph.output_names, strict=True)
-            first.original.keyed = True
-            first = first._replace(
-                graph=replace(first.graph, output_names=tuple(key or name for key, name in names))
-            )
-        whole = join(first, whole, BEFORE, MODEL)
+        first.original.keyed = any(keys)
+        whole = join(first._replace(graph=with_keys(first.graph, keys)), whole, BEFORE, MODEL)
     return join(whole, _load(source.after, folder), MODEL, AFTER) if source.after else whole
 
 
