@@ -41,12 +41,13 @@ def wrong_fusions(flow: Flow, shape: Shapes) -> Iterator[tuple[Tensor, list[Laye
             continue
         if result not in flow.on_host:
             trails[result] = trail = _trail(flow, shape, layer, trails)
+            factors = _factors(flow, layer)
             readers = [
                 reader
                 for reader in flow.readers[result]
                 if _endangers(trail, reader)
                 or _fills_a_square(flow, shape, layer, reader)
-                or _merges_extremes(flow, layer, reader)
+                or (factors and _merges_extremes(factors, _factors(flow, reader)))
             ]
             if readers:
                 yield result, readers
@@ -63,10 +64,9 @@ def _fills_a_square(flow: Flow, shape: Shapes, layer: Layer, reader: Layer) -> b
     return tuple(table) != tuple(spread) and any(list(table).count(size) > 1 for size in sides)
 
 
-def _merges_extremes(flow: Flow, layer: Layer, reader: Layer) -> bool:
+def _merges_extremes(first: list[float], second: list[float]) -> bool:
     """Constant factors in a row are multiplied first, which can give 0 or infinity."""
-    pair = [_factors(flow, one) for one in (layer, reader)]
-    return all(pair) and any(size > EXTREME or 0 < size < 1 / EXTREME for size in pair[0] + pair[1])
+    return bool(second) and any(size > EXTREME or 0 < size < 1 / EXTREME for size in first + second)
 
 
 def _factors(flow: Flow, layer: Layer) -> list[float]:
