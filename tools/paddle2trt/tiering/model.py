@@ -57,10 +57,10 @@ class Jit(Facade[Parts]):
         """Return the outputs in fetch order, as NumPy arrays."""
         parts, tiers = self._inner, self._inner.tiers
         arrays = read_feeds({} if feeds is None else feeds, parts.inputs, parts.required)
-        parts.guard.admit(arrays)
+        compared = parts.guard.admit(arrays)
         if (outputs := tiers.on_engine(arrays)) is None:
             with tiers.on_paddle(arrays):
-                outputs = parts.paddle.run(arrays)
+                outputs = compared or parts.paddle.run(arrays)
         return outputs
 
     def wait(self, timeout: float | None = None) -> bool:

@@ -87,14 +87,17 @@ class TracingGuard:
         self._calls = 0
         self._locks: dict[int, threading.Lock] = {}  # by process, since one may be held at a fork
 
-    def admit(self, feeds: Mapping[str, Array]) -> None:
+    def admit(self, feeds: Mapping[str, Array]) -> list[Array] | None:
+        """Return Paddle's outputs, if this call was compared."""
         if self._eager is None:
-            return
+            return None
         with self._locks.setdefault(forks.depth, threading.Lock()):
-            if self._eager is not None:
-                outputs = self._saved.run(feeds)
-                check = Check(self._eager, [[feeds]], PRECISIONS["fp32"])
-                check.approve_tracing(lambda _: outputs, self._names)
-                self._calls += 1
-                if self._calls == COMPARED_CALLS:
-                    self._eager = None  # which frees its copy of the weights
+            if self._eager is None:
+                return None
+            outputs = self._saved.run(feeds)
+            check = Check(self._eager, [[feeds]], PRECISIONS["fp32"])
+            check.approve_tracing(lambda _: outputs, self._names)
+            self._calls += 1
+            if self._calls == COMPARED_CALLS:
+                self._eager = None  # which frees its copy of the weights
+            return outputs
