@@ -14,7 +14,7 @@ TABLE = np.arange(12, dtype="float32").reshape(3, 4) / 8
 STEPS = 300
 
 
-@pytest.fixture(params=["8.x", "rtx", "cuda"])
+@pytest.fixture(params=["8.x", "10.x", "rtx", "cuda"])
 def build(request, as_layer):
     request.getfixturevalue("gpu" if request.param == "cuda" else "rtx")
     target = (
