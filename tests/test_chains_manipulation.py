@@ -56,7 +56,7 @@ def places_in_order(x):
     order = x.sum(1).argsort(1)
     batch = paddle.arange(sizes(x)[0]).reshape([-1, 1]).expand_as(order)
     places = paddle.arange(x.shape[2]).expand_as(order)
-    return paddle.index_put(paddle.zeros_like(order), [batch, order], places)
+    return paddle.index_put(paddle.full_like(order, -1), [batch, order], places)
 
 
 def causal_mask(x):
