@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 from paddle import nn
 
 import core
+from paddle2trt_reference.description import decode
+from paddle2trt_runtime.facade import inner
 
 ROWS = {"x": ((1, 4), (2, 4), (4, 4))}
 TABLE = np.arange(12, dtype="float32").reshape(3, 4) / 8
@@ -134,6 +136,17 @@ def test_it_is_one_engine_that_matches_eager_mode(build, function):
             assert_allclose(actual, wanted, atol=1e-5)
         shapes.add(expected[0].shape)
     assert len(shapes) > 1
+
+
+def test_a_quotient_of_counts_is_bounded_from_zero_up(rtx, program):
+    """TensorRT tunes at the middle of such a range, and 8.6 finds no kernels for a size of 0."""
+    source = program(lambda x: paddle.arange(60 // x.argmax()), x=[7])
+    model = core.compile(source, "8.x", device="reference", fallback=False)
+    assert model(np.float32([0, 0, 0, 0, 1, 0, 0]))[0].tolist() == list(range(15))
+    with pytest.raises(core.Error, match="divided by zero"):
+        model(np.float32([1, 0, 0, 0, 0, 0, 0]))
+    layers = decode(inner(model).model.steps[0].blob).layers
+    assert [one.operands[0].shape for one in layers if one.type == "NON_ZERO"] == [(60 - 10,)]
 
 
 def test_with_the_fallback_it_stays_on_paddle_and_the_report_says_how_not_to(build):

@@ -31,6 +31,8 @@ def limits_of(name: str, x: Expr, y: Expr) -> Limits | None:
     a, b = x.limits, y.limits
     if a is None or b is None:
         return None
+    if name == "FLOOR_DIV" and b[0] == 0 < b[1]:  # dividing by zero gives no result to bound
+        b = 1, b[1]
     if name == "FLOOR_DIV" and b[0] <= 0:
         return -max(map(abs, a)), max(map(abs, a))
     compute = ON_BOUNDS.get(name)
