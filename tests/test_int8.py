@@ -142,6 +142,28 @@ def test_thin_layers_beside_depthwise_ones_are_left_out(tmp_path):
     assert [op["id"] for op in report["int8_ops"]] == [last]
 
 
+class Stemmed(nn.Layer):
+    def __init__(self, width):
+        super().__init__()
+        self.stem, self.block = nn.Conv2D(3, width, 3), nn.Conv2D(width, width, 1)
+
+    def forward(self, x):
+        y = self.stem(x[:, :3]).tanh()
+        return nn.functional.avg_pool2d(nn.functional.relu(self.block(y) + y), 2)
+
+
+@pytest.mark.parametrize(("width", "count"), [(32, 2), (16, 1)])
+def test_a_wide_stem_and_the_pooling_of_a_sum_read_int8(width, count, rtx, tmp_path):
+    path, layer = saved(Stemmed(width), tmp_path)
+    options = {"shapes": SHAPES, "precision": "int8", "calibration": feeds(0)}
+    model = core.compile(path, "8.x", device="reference", **options)
+    assert names(model) == ["pd_op.conv2d"] * count
+    layers = decode(inner(model).model.steps[0].blob).layers
+    (pool,) = (one for one in layers if one.type == "POOLING")
+    assert [one.type for one in layers if pool.operands[0] in one.outputs] == ["DEQUANTIZE"]
+    assert error(model, layer, feeds(0)) < 0.05
+
+
 def test_the_cache_knows_the_samples_and_the_tolerance(rtx, residual, private_cache):
     for seed, tolerance in ((0, 0.05), (0, 0.05), (1, 0.05), (0, 0.5)):
         options = {"calibration": iter([feeds(seed)]), "int8_tolerance": tolerance}

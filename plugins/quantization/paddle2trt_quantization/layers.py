@@ -13,6 +13,8 @@ FOLDED = ("pd_op.batch_norm", "pd_op.batch_norm_", "pd_op.scale", "pd_op.add", "
 # Narrower layers wait for memory, so converting their operands costs what INT8 saves. Beside a
 # depthwise convolution, which stays in fp16, every layer needs such conversions.
 NARROW, NARROW_BY_DEPTHWISE = 16, 64
+# A stem reads so few channels that converting them is cheap, and its result then needs no pass.
+STEM_INPUTS, STEM_OUTPUTS = 4, 32
 NEAR = 8  # ops between two convolutions that count as neighbours
 
 
@@ -42,7 +44,8 @@ class Layers:
     def worth_it(self) -> list[dict[tuple[Op, int], int | None]]:
         """Return each layer's input and weights and, if it ends in a residual sum, the skip.
 
-        TensorRT keeps that sum in the INT8 kernel only if the skip is quantized too.
+        TensorRT keeps that sum in the INT8 kernel only if the skip is quantized too, and the result
+        in INT8 only if a pooling that reads it is.
         """
         layers = {
             op: {(op, 0): None, (op, 1): weight_axis(op)} for op in self._ops if self._pays(op)
@@ -52,6 +55,7 @@ class Layers:
             if op.name in CONVOLUTIONS and (skip := self._skip(op)) and skip[0] not in sums:
                 layer[skip] = None
                 sums.add(skip[0])
+                layer.update({(pool, 0): None for pool in self._pooling_after(skip[0])})
         return list(layers.values())
 
     def _pays(self, op: Op) -> bool:
@@ -63,8 +67,11 @@ class Layers:
         source = self._producers.get(x)
         if (source and "quantize" in source.name) or self._is_one_pixel(op):
             return False
-        narrow = NARROW_BY_DEPTHWISE if self._by_depthwise(op) else NARROW
-        return min(weights.constant.shape[:2]) >= narrow
+        outputs, inputs = weights.constant.shape[:2]
+        if self._by_depthwise(op):
+            return min(outputs, inputs) >= NARROW_BY_DEPTHWISE
+        stem = op.name in CONVOLUTIONS and inputs <= STEM_INPUTS and outputs >= STEM_OUTPUTS
+        return stem or min(outputs, inputs) >= NARROW
 
     def _is_one_pixel(self, op: Op) -> bool:
         shape = _varying(op)[0].shape or ()
@@ -81,6 +88,12 @@ class Layers:
                 return True
             near |= {one for one in found if weight_axis(one) is None}
         return False
+
+    def _pooling_after(self, op: Op) -> list[Op]:
+        readers = self._readers[op.results[0]]
+        if [one.name for one in readers] == ["pd_op.relu"]:
+            readers = self._readers[readers[0].results[0]]
+        return readers if [one.name for one in readers] == ["pd_op.pool2d"] else []
 
     def _skip(self, op: Op) -> tuple[Op, int] | None:
         while len(readers := self._readers[value := op.results[0]]) == 1:
