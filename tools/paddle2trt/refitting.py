@@ -52,6 +52,8 @@ def refit(product: Product, retrained: Any, checking: Any, given: Mapping[str, A
         raise Error(f"the retrained model runs as {steps}, not {old.report['steps']}.\n{AGAIN}")
     precision = precision_for(verifier.compilation.graph, plan.report.to_dict(), old.device)
     check, inputs = check_for(verifier, samples, precision) if checked else (None, "")
+    if check and inputs == "made up":  # the kernels are those that the build's check has run
+        check.keep_to_small()
     work = partial(_refitted, old, plan, verifier.backend)
     model = run_patiently("Refitting", work, check.prepare if check else None)
     if signature.outputs(model) != signature.outputs(old):

@@ -83,6 +83,15 @@ def test_what_does_not_fit_leaves_the_model_as_it_was(build, other, message):
     assert_runs_like(model, first, 1e-2)
 
 
+def test_made_up_inputs_for_the_check_are_small(rtx):
+    shapes = {"x": [(batch, 3, 6, 6) for batch in (1, 5000, 5001)]}
+    options = {"shapes": shapes, "input_spec": SPEC, "device": "reference", "refittable": True}
+    model = core.compile(network(0), "8.x", check=True, **options)
+    assert model.report.to_dict()["check"]["samples"] == 4
+    model.refit(network(1), check=True)
+    assert model.report.to_dict()["check"]["samples"] == 2
+
+
 def test_several_profiles_need_tensorrt_10(rtx):
     shapes = {"x": ((1, 3, 6, 6), [(1, 3, 6, 6), (4, 3, 6, 6)], (4, 3, 6, 6))}
     options = {"shapes": shapes, "input_spec": SPEC, "device": "reference", "refittable": True}
