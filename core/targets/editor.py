@@ -14,6 +14,7 @@ from core.network.node import FLOAT32, Shape
 from paddle2trt_reference.description import Layer, Network, Tensor
 from paddle2trt_reference.flow import Flow
 from paddle2trt_reference.reader import specialized
+from paddle2trt_runtime.dtypes import DType
 
 
 class Editor(Flow):
@@ -26,6 +27,7 @@ class Editor(Flow):
         outputs = [*network.outputs, *(tensors[raw] for raw in emitter.statuses)]
         super().__init__(Network(network.layers, network.inputs, outputs))
         self._indices = {layer: index for index, layer in enumerate(network.layers)}
+        self.pinned = {network.layers[index] for index in emitter.pinned}
 
     def is_foreign(self, layer: Layer) -> bool:
         """Say whether a plugin added `layer` by itself, and not through `Tensor`."""
@@ -42,6 +44,11 @@ class Editor(Flow):
         self.changed = True
         return specialized(self.emitter.trt, self.emitter.network.get_layer(self._indices[layer]))
 
+    def precision_at(self, near: Layer) -> DType:
+        """Return float32 if `near` or one of its sources is pinned, and else the engine's type."""
+        layers = near, *map(self.producer.get, near.operands)
+        return self.emitter.draft.precision if self.pinned.isdisjoint(layers) else FLOAT32
+
     def compute(
         self, near: Layer, function: Callable[..., Any], *operands: Tensor | Any
     ) -> list[Any]:
@@ -52,9 +59,7 @@ class Editor(Flow):
             held = (emitter.spelling.numpy_dtype(raw) for raw in raws)
             precision = next((dtype for dtype in held if dtype in FLOATS), FLOAT32)
         else:
-            sources = filter(None, map(self.producer.get, near.operands))
-            pinned = any(self._indices[layer] in emitter.pinned for layer in (near, *sources))
-            precision = FLOAT32 if pinned else draft.precision
+            precision = self.precision_at(near)
         inside = self.regions.innermost(near) is not None
         with draft.converting(near.name.rpartition(":")[0], precision), draft.nested(inside):
             results = function(*map(self._wrap, raws))

@@ -30,38 +30,49 @@ class Trail(Flag):
     RESHAPED_PRODUCT = auto()  # a pointwise layer on this may read only its first columns
     SCALED = auto()  # once this is stacked, a product may apply its factor to every part
     PAIR = auto()  # a softmax over two gives 1/2 if it is fused with a mean of rows
+    TWIN = auto()  # in float16, products of one tensor come out wrong in a concatenation
     SELECTED = auto()  # a kernel that selects and quantizes gives its levels in a wrong format
 
 
-def wrong_fusions(flow: Flow, shape: Shapes) -> Iterator[tuple[Tensor, list[Layer]]]:
+def wrong_fusions(flow: Flow, shape: Shapes, half: bool) -> Iterator[tuple[Tensor, list[Layer]]]:
     """Yield each tensor, with the readers that TensorRT 8.6 must not fuse with what makes it."""
     trails: dict[Tensor, Trail] = {}
+    counts = bool(flow.of_type("NON_ZERO", "NMS"))
     for layer in flow.layers:
         if not layer.outputs or (result := layer.outputs[0]).dtype not in FLOATS:
             continue
         if result not in flow.on_host:
-            trails[result] = trail = _trail(flow, shape, layer, trails)
+            trail = _trail(flow, shape, layer, trails)
+            trails[result] = trail = trail if half else trail & ~Trail.TWIN
             factors = _factors(flow, layer)
             readers = [
                 reader
                 for reader in flow.readers[result]
                 if _endangers(trail, reader)
-                or _fills_a_square(flow, shape, layer, reader)
+                or _reduces_a_square(shape, layer, reader)
+                or (counts and _is_shared_output(flow, reader))
                 or (factors and _merges_extremes(factors, _factors(flow, reader)))
             ]
             if readers:
                 yield result, readers
 
 
-def _fills_a_square(flow: Flow, shape: Shapes, layer: Layer, reader: Layer) -> bool:
+def _reduces_a_square(shape: Shapes, layer: Layer, reader: Layer) -> bool:
     """A reduced select over a static square may read a row's operand for a column's."""
-    if layer.type != "SHUFFLE" or reader.type != "SELECT":
+    if layer.type != "SELECT" or reader.type != "REDUCE":
         return False
-    table, spread = shape(reader.outputs[0]), shape(layer.outputs[0])
-    axes = [r.attrs["axes"] for r in flow.readers[reader.outputs[0]] if r.type == "REDUCE"]
-    reduced = [size for axis, size in enumerate(table) if any(bits >> axis & 1 for bits in axes)]
-    sides = [size for size in reduced if isinstance(size, int) and size > 1]
-    return tuple(table) != tuple(spread) and any(list(table).count(size) > 1 for size in sides)
+    table = list(shape(layer.outputs[0]))
+    reduced = [size for axis, size in enumerate(table) if reader.attrs["axes"] >> axis & 1]
+    return any(isinstance(size, int) and size > 1 and table.count(size) > 1 for size in reduced)
+
+
+def _is_shared_output(flow: Flow, reader: Layer) -> bool:
+    """An output whose size the data decides is garbage in a first run, if layers read it too."""
+    if reader.type != "IDENTITY" or flow.readers[reader.outputs[0]]:
+        return False
+    (source,) = reader.operands
+    others = [one for one in flow.readers[source] if one is not reader and one.type != "SHAPE"]
+    return bool(others) and -1 in (source.shape or ())
 
 
 def _merges_extremes(first: list[float], second: list[float]) -> bool:
@@ -83,7 +94,7 @@ def _endangers(trail: Trail, reader: Layer) -> bool:
         return reader.type != "SHAPE"
     if Trail.SELECTED in trail and reader.type == "QUANTIZE":
         return True
-    if Trail.SCALED in trail and reader.type == "CONCATENATION":
+    if trail & (Trail.SCALED | Trail.TWIN) and reader.type == "CONCATENATION":
         return True
     return Trail.RESHAPED_PRODUCT in trail and reader.type not in UNFUSED.split()
 
@@ -93,18 +104,21 @@ def _trail(flow: Flow, shape: Shapes, layer: Layer, trails: dict[Tensor, Trail])
         trails.get(tensor, Trail.NONE) & ~(Trail.PAIR | Trail.SELECTED) for tensor in layer.operands
     ]
     if layer.type == "MATRIX_MULTIPLY":
-        return Trail.PRODUCT
+        products = sum(one.type == layer.type for one in flow.readers[layer.operands[0]])
+        return Trail.PRODUCT | (Trail.TWIN if products > 1 else Trail.NONE)
     if layer.type == "SELECT":
         return Trail.SELECTED
     if layer.type == "ELEMENTWISE":
         constants = (flow.made_by(tensor, "CONSTANT") for tensor in layer.operands)
         by_number = any(source and math.prod(source.attrs["shape"]) == 1 for source in constants)
         scaled = by_number and (layer.attrs["op"] in ("PROD", "DIV") or _negates(flow, layer))
-        return (before[0] | before[1]) & Trail.PRODUCT | (Trail.SCALED if scaled else Trail.NONE)
+        kept = (before[0] | before[1]) & (Trail.PRODUCT | Trail.TWIN)
+        return kept | (Trail.SCALED if scaled else Trail.NONE)
     if layer.type in ("SHUFFLE", "SLICE"):
         reshapes = layer.type == "SHUFFLE" and layer.attrs.get("reshape_dims", ()) is not None
         product = reshapes and before[0] & (Trail.PRODUCT | Trail.RESHAPED_PRODUCT)
-        return before[0] & Trail.SCALED | (Trail.RESHAPED_PRODUCT if product else Trail.NONE)
+        kept = before[0] & (Trail.SCALED | Trail.TWIN)
+        return kept | (Trail.RESHAPED_PRODUCT if product else Trail.NONE)
     # The fault also shows where a softmax is spelled out with a maximum and a sum.
     if layer.type == "SOFTMAX" or (layer.type == "REDUCE" and layer.attrs["op"] != "PROD"):
         sizes = enumerate(shape(layer.operands[0]))
@@ -126,6 +140,16 @@ def takes_over(flow: Flow, variable: Layer) -> bool:
     while source is not None and source.type in VIEWS:
         source = flow.producer.get(source.operands[0])
     return source is not None and source.type == "RECURRENCE" and source.region == variable.region
+
+
+def wrong_aliases(flow: Flow) -> Iterator[Layer]:
+    """Yield the layers that need a copy of their first operand, and not its memory.
+
+    A scatter into a view loses track of its result, and another tensor overwrites it.
+    """
+    for layer in flow.of_type("SCATTER"):
+        if any(flow.made_by(layer.operands[0], kind) for kind in VIEWS):
+            yield layer
 
 
 def stacked_products(flow: Flow, shape: Shapes) -> list[Layer]:

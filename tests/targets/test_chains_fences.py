@@ -75,6 +75,13 @@ def best_of_segments(x):
     return paddle.geometric.segment_max(x, paddle.assign(np.int64([1, 1, 3, 3, 3])))
 
 
+def both_ways(x):
+    """As a bidirectional LSTM begins."""
+    steps = x.transpose([1, 0, 2])
+    backward = steps @ (2 * weight(8, 12)) + weight(12)
+    return paddle.stack([linear(steps), backward.flip(0)], 1)
+
+
 PRODUCT, SOFTMAX = "pd_op.matmul", "pd_op.softmax"
 IMAGES = Input((1, 3, 8, 8), (2, 3, 8, 9), (2, 3, 9, 9))
 HAZARDS = {
@@ -89,6 +96,7 @@ HAZARDS = {
     "looped": (PRODUCT, looped(reshaped(lambda y: (y * 0.5)[:, :2].flatten(1))), ROWS),
     "stacked": (PRODUCT, stacked, SEQUENCES),
     "stacked-sums": (PRODUCT, stacked_sums, SEQUENCES),
+    "twins": (PRODUCT, both_ways, SEQUENCES),
     "transformer": (PRODUCT, spatial_transformer, IMAGES),
     "square": ("pd_op.segment_pool", best_of_segments, Input((5, 2))),
     "extreme-factors": ("pd_op.scale", lambda x: x * 1e-30 * 1e-30 * 1e30 * 1e30, ROWS),
@@ -108,6 +116,7 @@ NEIGHBOURS = {
         reshaped(lambda y: y.transpose([0, 2, 1, 3]) * 0.5, (0, 0, 3, 4)),
         SEQUENCES,
     ),
+    "joined": (PRODUCT, lambda x: paddle.stack([linear(x), linear(x.tanh())], 1), SEQUENCES),
     "areas": ("pd_op.prod", lambda x: x.prod(-1), Input((3, 4, 2))),
     "three-rows": (SOFTMAX, shares(F.softmax, 0), Input((3, 4, 6, 8))),
     "four-classes": ("pd_op.log_softmax", shares(F.log_softmax, 1), Input((1, 4, 6, 8))),
@@ -124,8 +133,40 @@ def test_chain(name, prove):
 def test_only_hazards_on_8_are_fenced(name, version, rtx, program):
     _, function, x = (HAZARDS | NEIGHBOURS)[name]
     model = program(function, x=inner(x).declared())
-    compiled = core.compile(model, version, shapes={"x": inner(x).shapes}, device="reference")
+    options = {"shapes": {"x": inner(x).shapes}, "precision": "fp16" if name == "twins" else "fp32"}
+    compiled = core.compile(model, version, device="reference", **options)
     kinds = [
         layer.attrs.get("type") for layer in decode(inner(compiled).model.steps[0].blob).layers
     ]
     assert ("LEAKY_RELU" in kinds) == (name in HAZARDS and version == "8.x")
+
+
+def network_of(program, function, version):
+    """Return the network, and what makes each tensor."""
+    options = {"shapes": {"x": inner(ROWS).shapes}, "device": "reference", "fallback": False}
+    compiled = core.compile(program(function, x=[-1, 8]), version, **options)
+    network = decode(inner(compiled).model.steps[0].blob)
+    return network, {tensor: layer for layer in network.layers for tensor in layer.outputs}
+
+
+def picked(x):
+    y = x[x > 0] * 2
+    return y, y.exp()
+
+
+@pytest.mark.parametrize(("version", "fenced"), [("8.x", "LEAKY_RELU"), ("10.x", None)])
+def test_an_output_that_the_data_sizes_is_read_by_no_layer(version, fenced, rtx, program):
+    network, made_by = network_of(program, picked, version)
+    sources = [made_by[made_by[output].operands[0]] for output in network.outputs[:2]]
+    assert [layer.attrs.get("type") for layer in sources] == [fenced, None]
+
+
+def marked(x):
+    return paddle.index_put(x, [paddle.assign(np.int64([0])), x[:1].argmax(1)], paddle.ones([1]))
+
+
+@pytest.mark.parametrize(("version", "source"), [("8.x", "ELEMENTWISE"), ("10.x", "SHUFFLE")])
+def test_a_scatter_writes_into_no_view(version, source, rtx, program):
+    network, made_by = network_of(program, marked, version)
+    (scatter,) = (layer for layer in network.layers if layer.type == "SCATTER")
+    assert made_by[scatter.operands[0]].type == source

@@ -37,6 +37,7 @@ class TensorRT8(Generation):
         searches.redo_raw_topk,
         *Generation.passes,
         searches.use_coordinates,
+        fences.copy_aliases,
         fences.place_fences,
     ]
 
