@@ -95,6 +95,8 @@ def _configure(made: Network, spelling: Spelling, builder: Any, options: Options
     if not options.tf32:
         config.clear_flag(spelling.trt.BuilderFlag.TF32)
     spelling.set_precision(config, emitter.network, emitter.half, emitter.pinned)
+    if made.fragile:
+        spelling.guard_pins(config)
     spelling.share_profile(config)
     plugins.configure(config, spelling.bindings, emitter.kernels)
     for inputs in made.profiles:

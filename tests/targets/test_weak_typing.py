@@ -2,8 +2,11 @@
 
 from types import SimpleNamespace
 
+import paddle
 import pytest
+from paddle.static.nn import while_loop
 
+import core
 from core.targets.trt8.spelling import WeakSpelling
 from paddle2trt_runtime.libraries import Library
 
@@ -108,11 +111,51 @@ def test_heavy_layers_are_held_to_float16_at_the_first_attempt_only(spelling, ki
     assert config.features == {"FASTER_DYNAMIC_SHAPES_0805": False}
 
 
-def test_int8_layers_are_left_to_the_builder(spelling):
+def test_beside_int8_layers_only_the_others_are_held(spelling):
     spelling.trt.ProfilingVerbosity = Names()
     network, config = Network(), Config()
-    pair = network.add("DEQUANTIZE", network.add("QUANTIZE", network.add("CONSTANT")))
-    convolution = network.add("CONVOLUTION", pair)
+    x = network.add("CONSTANT")
+    pair = network.add("DEQUANTIZE", network.add("QUANTIZE", x))
+    convolution, plain = network.add("CONVOLUTION", x, pair), network.add("CONVOLUTION", x)
+    product = network.add("MATRIX_MULTIPLY", x, network.add("SHUFFLE", pair))
+    relu, skip = network.add("ACTIVATION", convolution), network.add("ELEMENTWISE", plain, pair)
     spelling.set_precision(config, network, True, [])
     next(spelling.attempts(config, network))
-    assert (config.flags, told(convolution)) == ({"FP16", "INT8"}, [(None, None)])
+    assert config.flags == {"FP16", "INT8", "PREFER_PRECISION_CONSTRAINTS"}
+    assert told(convolution, product, relu, skip, plain) == [(None, None)] * 4 + [("HALF", "HALF")]
+
+
+@pytest.mark.parametrize(("name", "allowed"), [("{ForeignNode[a...b]}", [1]), ("a + b", [0, 1, 2])])
+def test_guarded_fusions_get_no_float16_port(spelling, name, allowed):
+    def choice(*dtypes):
+        return SimpleNamespace(get_algorithm_io_info=lambda at: SimpleNamespace(dtype=dtypes[at]))
+
+    spelling.trt.IAlgorithmSelector = object
+    spelling.guard_pins(config := Config())
+    context = SimpleNamespace(name=name, num_inputs=1, num_outputs=1)
+    choices = [choice("HALF", "FLOAT"), choice("INT32", "FLOAT"), choice("FLOAT", "HALF")]
+    assert config.algorithm_selector.select_algorithms(context, choices) == allowed
+
+
+def halved_twice(x):
+    start = [paddle.zeros([], "int32"), x.exp()]
+    return while_loop(lambda count, _: count < 2, lambda n, y: (n + 1, y * 0.5), start)[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "pins", "fragile"),
+    [
+        (lambda x: (x * 2 + 1e-9).log(), [], True),
+        (lambda x: x * 0.3, ["scale"], True),
+        (lambda x: x.argmax(1).astype("float32"), ["cast"], True),
+        (halved_twice, ["while", "scale"], True),
+        (halved_twice, [], False),
+        (lambda x: x * 0.3, [], False),
+        (lambda x: x * 0.5, ["scale"], False),
+        (lambda x: (x > 0).astype("float32") * -1e9, [], False),
+    ],
+)
+def test_what_needs_the_guard(function, pins, fragile, rtx, program, networks):
+    model = program(lambda x: [function(x), x.tanh()], x=[2, 3])
+    core.compile(model, "8.x", device="reference", precision="fp16", keep_fp32=pins)
+    assert [made.fragile for made, _ in networks] == [fragile]

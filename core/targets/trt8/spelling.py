@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from core.targets.spelling import Spelling
+from paddle2trt_reference.precisions import float32_fusions, heavy_chains
 
 
 class WeakSpelling(Spelling):
@@ -50,15 +51,13 @@ class WeakSpelling(Spelling):
             config.set_flag(self.named("obey precisions"))
 
     def attempts(self, config: Any, network: Any) -> Iterator[None]:
-        held = []
-        if config.get_flag(self.named("float16")) and not config.get_flag(self.named("int8")):
-            # Left to choose, the builder would spend half of its time on float32 kernels.
-            held = self._heavy_chains(network)
-            for layer in held:
-                layer.precision = self.trt.DataType.HALF
-                layer.set_output_type(0, self.trt.DataType.HALF)
-            if held and not config.get_flag(self.named("obey precisions")):
-                config.set_flag(self.named("prefer precisions"))
+        # Left to choose, the builder would spend half of its time on float32 kernels.
+        held = heavy_chains(self.trt, network) if config.get_flag(self.named("float16")) else []
+        for layer in held:
+            layer.precision = self.trt.DataType.HALF
+            layer.set_output_type(0, self.trt.DataType.HALF)
+        if held and not config.get_flag(self.named("obey precisions")):
+            config.set_flag(self.named("prefer precisions"))
         yield
         # The compiler for fused layers fails on some sound graphs. This gives it smaller ones.
         config.set_preview_feature(self.named("large fusions"), False)
@@ -67,19 +66,5 @@ class WeakSpelling(Spelling):
             layer.reset_output_type(0)
         yield
 
-    def _heavy_chains(self, network: Any) -> list[Any]:
-        """Return the unpinned convolutions, products and norms, and the pointwise layers after.
-
-        Pooling and resizing are left out, because their float16 kernels can be far slower.
-        """
-        kinds, found = self.trt.LayerType, {}
-        heavy = (kinds.CONVOLUTION, kinds.DECONVOLUTION, kinds.MATRIX_MULTIPLY, kinds.NORMALIZATION)
-        for layer in map(network.get_layer, range(network.num_layers)):
-            if layer.type in (kinds.ACTIVATION, kinds.ELEMENTWISE, kinds.SCALE):
-                chained = any(layer.get_input(i).name in found for i in range(layer.num_inputs))
-            else:
-                chained = layer.type in heavy
-            output = layer.get_output(0) if chained and not layer.precision_is_set else None
-            if output is not None and output.dtype == self.trt.DataType.FLOAT:
-                found[output.name] = layer
-        return list(found.values())
+    def guard_pins(self, config: Any) -> None:
+        self._selector = config.algorithm_selector = float32_fusions(self.trt)
