@@ -142,6 +142,16 @@ def test_thin_layers_beside_depthwise_ones_are_left_out(tmp_path):
     assert [op["id"] for op in report["int8_ops"]] == [last]
 
 
+@pytest.mark.parametrize(("width", "count"), [(312, 0), (512, 6)])
+def test_a_narrow_transformer_is_left_out(width, count):
+    layer = nn.TransformerEncoderLayer(width, 4, 2 * width)
+    layer.eval()
+    options = {"input_spec": [paddle.static.InputSpec([1, 3, width], name="x")]}
+    options["calibration"] = {"x": np.random.default_rng(0).standard_normal((1, 3, width), "f4")}
+    report = core.plan(layer, "8.x", precision="int8", int8_tolerance=1, **options)
+    assert len(report.to_dict()["int8_ops"]) == count
+
+
 class Stemmed(nn.Layer):
     def __init__(self, width):
         super().__init__()

@@ -1,6 +1,7 @@
 """The layers of a float model that are worth running in INT8."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,6 +16,8 @@ FOLDED = ("pd_op.batch_norm", "pd_op.batch_norm_", "pd_op.scale", "pd_op.add", "
 NARROW, NARROW_BY_DEPTHWISE = 16, 64
 # A stem reads so few channels that converting them is cheap, and its result then needs no pass.
 STEM_INPUTS, STEM_OUTPUTS = 4, 32
+# TensorRT fuses a transformer whole. If it is narrower than this, INT8 only adds kernels to it.
+NARROW_TRANSFORMER = 512
 NEAR = 8  # ops between two convolutions that count as neighbours
 
 
@@ -50,6 +53,8 @@ class Layers:
         layers = {
             op: {(op, 0): None, (op, 1): weight_axis(op)} for op in self._ops if self._pays(op)
         }
+        if self._is_narrow_transformer(layers):
+            return []
         sums: set[Op] = set()
         for op, layer in layers.items():
             if op.name in CONVOLUTIONS and (skip := self._skip(op)) and skip[0] not in sums:
@@ -57,6 +62,15 @@ class Layers:
                 sums.add(skip[0])
                 layer.update({(pool, 0): None for pool in self._pooling_after(skip[0])})
         return list(layers.values())
+
+    def _is_narrow_transformer(self, layers: Iterable[Op]) -> bool:
+        def is_narrow(op: Op) -> bool:
+            weights = op.operands[1]
+            assert isinstance(weights, Value) and weights.constant is not None
+            return op.name == "pd_op.matmul" and min(weights.constant.shape) < NARROW_TRANSFORMER
+
+        attends = {"pd_op.layer_norm", "pd_op.softmax"} <= {op.name for op in self._ops}
+        return attends and all(map(is_narrow, layers))
 
     def _pays(self, op: Op) -> bool:
         axis = weight_axis(op)
