@@ -42,15 +42,17 @@ def wrong_fusions(flow: Flow, shape: Shapes, half: bool) -> Iterator[tuple[Tenso
         if not layer.outputs or (result := layer.outputs[0]).dtype not in FLOATS:
             continue
         if result not in flow.on_host:
+            by_data = counts and -1 in (result.shape or ())  # such a fence may find no kernel
             trail = _trail(flow, shape, layer, trails)
-            trails[result] = trail = trail if half else trail & ~Trail.TWIN
-            factors = _factors(flow, layer)
+            trail = trail if half else trail & ~Trail.TWIN
+            trails[result] = trail = trail & ~Trail.PAIR if by_data else trail
+            factors, shared = _factors(flow, layer), by_data and _is_shared_output(flow, result)
             readers = [
                 reader
                 for reader in flow.readers[result]
-                if _endangers(trail, reader)
+                if shared
+                or _endangers(trail, reader)
                 or _reduces_a_square(shape, layer, reader)
-                or (counts and _is_shared_output(flow, reader))
                 or (factors and _merges_extremes(factors, _factors(flow, reader)))
             ]
             if readers:
@@ -66,13 +68,11 @@ def _reduces_a_square(shape: Shapes, layer: Layer, reader: Layer) -> bool:
     return any(isinstance(size, int) and size > 1 and table.count(size) > 1 for size in reduced)
 
 
-def _is_shared_output(flow: Flow, reader: Layer) -> bool:
-    """An output whose size the data decides is garbage in a first run, if layers read it too."""
-    if reader.type != "IDENTITY" or flow.readers[reader.outputs[0]]:
-        return False
-    (source,) = reader.operands
-    others = [one for one in flow.readers[source] if one is not reader and one.type != "SHAPE"]
-    return bool(others) and -1 in (source.shape or ())
+def _is_shared_output(flow: Flow, tensor: Tensor) -> bool:
+    """An output whose size the data decides can be garbage in a first run, if layers read it."""
+    readers = [reader for reader in flow.readers[tensor] if reader.type != "SHAPE"]
+    ends = (one.type == "IDENTITY" and not flow.readers[one.outputs[0]] for one in readers)
+    return len(readers) > 1 and any(ends)
 
 
 def _merges_extremes(first: list[float], second: list[float]) -> bool:

@@ -155,7 +155,7 @@ def picked(x):
 
 
 @pytest.mark.parametrize(("version", "fenced"), [("8.x", "LEAKY_RELU"), ("10.x", None)])
-def test_an_output_that_the_data_sizes_is_read_by_no_layer(version, fenced, rtx, program):
+def test_an_output_that_the_data_sizes_and_layers_read_is_fenced(version, fenced, rtx, program):
     network, made_by = network_of(program, picked, version)
     sources = [made_by[made_by[output].operands[0]] for output in network.outputs[:2]]
     assert [layer.attrs.get("type") for layer in sources] == [fenced, None]
@@ -170,3 +170,9 @@ def test_a_scatter_writes_into_no_view(version, source, rtx, program):
     network, made_by = network_of(program, marked, version)
     (scatter,) = (layer for layer in network.layers if layer.type == "SCATTER")
     assert made_by[scatter.operands[0]].type == source
+
+
+def test_a_pair_among_sizes_from_data_is_not_fenced(rtx, program):
+    """The builder finds no kernel for such a fence, and the fault needs static shapes."""
+    network, _ = network_of(program, lambda x: x[x[:, 0] > 0][:, :2].sum(1).exp(), "8.x")
+    assert "LEAKY_RELU" not in [layer.attrs.get("type") for layer in network.layers]
