@@ -51,7 +51,7 @@ def build_model(
             config = _configure(made, spelling, builder, options)
             spelling.aim_at(config, backend.describe()["capability"])
             with timings(config, backend.describe(), cache):
-                blob = _serialize(network, stage, spelling, builder, config)
+                blob = _serialize(made, stage, spelling, builder, config)
             return made.step(blob, as_built(network, inputs))
 
     def patiently(stage: Stage) -> EngineStep:
@@ -95,8 +95,6 @@ def _configure(made: Network, spelling: Spelling, builder: Any, options: Options
     if not options.tf32:
         config.clear_flag(spelling.trt.BuilderFlag.TF32)
     spelling.set_precision(config, emitter.network, emitter.half, emitter.pinned)
-    if made.fragile:
-        spelling.guard_pins(config)
     spelling.share_profile(config)
     plugins.configure(config, spelling.bindings, emitter.kernels)
     for inputs in made.profiles:
@@ -104,9 +102,9 @@ def _configure(made: Network, spelling: Spelling, builder: Any, options: Options
     return config
 
 
-def _serialize(network: Any, stage: Stage, spelling: Spelling, builder: Any, config: Any) -> Blob:
-    for _ in spelling.attempts(config, network):
-        if (engine := builder.build_serialized_network(network, config)) is not None:
+def _serialize(made: Network, stage: Stage, spelling: Spelling, builder: Any, config: Any) -> Blob:
+    for _ in spelling.attempts(config, made.emitter.network, made.carries_a_pin):
+        if (engine := builder.build_serialized_network(made.emitter.network, config)) is not None:
             spelling.bindings.log.clear()
             return bytes(engine)
     failure = spelling.failure("TensorRT cannot build the engine")

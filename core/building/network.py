@@ -17,7 +17,7 @@ from core.passes.partition import Stage
 from core.passes.plan import Plan
 from core.passes.stage import RefusedError, StageTracer
 from core.targets.spelling import Spelling
-from paddle2trt_reference.precisions import is_fragile
+from paddle2trt_reference.precisions import carries_a_pin
 from paddle2trt_runtime.dtypes import DType
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.model import STATUS, Blob, EngineStep, Loop
@@ -34,7 +34,7 @@ class Network:
     outputs: list[Port]
     held: dict[str, str]  # each port's dtype inside the engine
     loop: Loop | None
-    fragile: bool  # a builder that picks precisions could round what is pinned
+    carries_a_pin: bool
 
     def step(self, blob: Blob, inputs: list[Port]) -> EngineStep:
         return EngineStep(
@@ -80,8 +80,8 @@ def make_network(
     for tuning in plan.hot[stage]:
         if (fixed := fixed_at(ports.inputs, tuning)) and fixed not in profiles:
             profiles.append(fixed)
-    fragile = emitter.half and is_fragile(editor, editor.pinned)
-    return Network(emitter, profiles, ports.outputs, ports.held, loop, fragile)
+    carried = carries_a_pin(editor, editor.pinned)
+    return Network(emitter, profiles, ports.outputs, ports.held, loop, carried)
 
 
 class _Ports:

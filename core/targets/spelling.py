@@ -83,10 +83,7 @@ class Spelling:
     def set_precision(self, config: Any, network: Any, half: bool, pinned: Iterable[int]) -> None:
         """Let the builder use float16 if `half`, except in the `pinned` layers."""
 
-    def guard_pins(self, config: Any) -> None:
-        """Keep what pins alone do not in float32, at some cost in speed."""
-
-    def attempts(self, config: Any, network: Any) -> Iterator[None]:
+    def attempts(self, config: Any, network: Any, carries_a_pin: bool = False) -> Iterator[None]:
         """Set up each way to build `network` in turn, best first, and yield for it to be tried."""
         yield
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,23 @@ from paddle2trt_reference.description import Layer
 from paddle2trt_reference.flow import Flow
 
 CARRIERS = ("RECURRENCE", "CONDITIONAL_INPUT", "CONDITIONAL_OUTPUT")
-FUSED = "{ForeignNode"  # how the names of the builder's large fusions begin
+HALF = np.finfo(np.float16)
+
+
+def pinnable(trt: Any, layers: list[Any], pinned: Iterable[int]) -> list[tuple[Any, bool]]:
+    """Return the pinned layers that take an output type, and whether each takes a precision too."""
+    kinds, found = trt.LayerType, []
+    shuffled = {layer.get_input(0).name for layer in layers if layer.type == kinds.SHUFFLE}
+    for layer in (layers[index] for index in sorted(pinned)):
+        sources = [layer.get_input(index) for index in range(layer.num_inputs)]
+        # An output type alone lets a constant be rounded, and then converted back. A constant
+        # that is shuffled becomes one layer with the shuffle.
+        if layer.type == kinds.CONSTANT and layer.get_output(0).name not in shuffled:
+            sources = [layer.get_output(0)]
+        # A cast has its type already and a shuffle takes its input's. Both fail if given one.
+        if layer.type not in (kinds.CAST, kinds.SHUFFLE):
+            found.append((layer, any(raw and raw.dtype == trt.DataType.FLOAT for raw in sources)))
+    return found
 
 
 def heavy_chains(trt: Any, network: Any) -> list[Any]:
@@ -36,46 +54,42 @@ def heavy_chains(trt: Any, network: Any) -> list[Any]:
     return list(found.values())
 
 
-def is_fragile(flow: Flow, pinned: set[Layer]) -> bool:
-    """Say whether a large fusion with float16 ports would round something that is pinned.
+def has_float16(trt: Any, network: Any) -> bool:
+    layers = list(map(network.get_layer, range(network.num_layers)))
+    inputs = (layer.get_input(index) for layer in layers for index in range(layer.num_inputs))
+    outputs = (layer.get_output(index) for layer in layers for index in range(layer.num_outputs))
+    return any(raw and raw.dtype == trt.DataType.HALF for raw in (*inputs, *outputs))
 
-    It heeds the pins of arithmetic, but not of constants, casts, loops and branches.
-    """
-    for layer in flow.layers:
-        if not layer.outputs or layer.outputs[0].dtype != "FLOAT":
-            continue
-        if layer.type in CARRIERS:
-            sides = map(flow.producer.get, layer.operands), flow.readers[layer.outputs[0]]
-            if not any(map(pinned.isdisjoint, sides)):
-                return True
-        elif layer in pinned and _loses_digits(layer):
+
+def carries_a_pin(flow: Flow, pinned: set[Layer]) -> bool:
+    """Say whether a float goes between pinned layers by a loop or branch, which take no pin."""
+    for layer in flow.of_type(*CARRIERS):
+        sides = map(flow.producer.get, layer.operands), flow.readers[layer.outputs[0]]
+        if layer.outputs[0].dtype == "FLOAT" and not any(map(pinned.isdisjoint, sides)):
             return True
     return False
 
 
-def _loses_digits(layer: Layer) -> bool:
-    """A constant beyond float16's range is left out: it is a mask or a bound, and saturates."""
-    if layer.type == "CONSTANT":
+def lone_numbers(flow: Flow, pinned: set[Layer]) -> Iterator[Layer]:
+    """Yield the pinned constants of one element, whose pin a large fusion ignores, if that matters.
+
+    One beyond float16's range is a mask or a bound, and saturates. A scale must stay a constant.
+    """
+    for layer in filter(pinned.__contains__, flow.of_type("CONSTANT")):
         data = layer.attrs["weights"]
-        data = data[np.abs(data) <= np.finfo(np.float16).max]
-        return bool((data.astype(np.float16) != data).any())
-    return layer.type == "CAST" and layer.operands[0].dtype == "INT32"
+        scale = any("QUANTIZE" in reader.type for reader in flow.readers[layer.outputs[0]])
+        if data.dtype == np.float32 and data.size == 1 and not scale:
+            number = data.item()
+            if abs(number) < float(HALF.max) and number != float(np.float16(number)):
+                yield layer
 
 
-def float32_fusions(trt: Any) -> Any:
-    """Return an `IAlgorithmSelector` that gives no large fusion a float16 port."""
-
-    class Selector(trt.IAlgorithmSelector):  # type: ignore[misc]
-        def select_algorithms(self, context: Any, choices: list[Any]) -> list[int]:
-            ports = range(context.num_inputs + context.num_outputs)
-            return [
-                index
-                for index, choice in enumerate(choices)
-                if not context.name.startswith(FUSED)
-                or all(choice.get_algorithm_io_info(at).dtype != trt.DataType.HALF for at in ports)
-            ]
-
-        def report_algorithms(self, *_: Any) -> None:
-            pass
-
-    return Selector()
+def exact_steps(number: float) -> list[tuple[str, float]]:
+    """Return operations and float16 operands that lead from 0 to a float32 `number` below 2**24."""
+    fraction, exponent = math.frexp(number)
+    digits = int(fraction * 2**24)
+    steps: list[tuple[str, float]] = [("SUM", digits >> 16)]
+    for digit in (digits >> 8 & 255, digits & 255):
+        steps += [("PROD", 256), ("SUM", digit)]
+    count, rest = divmod(24 - exponent, -HALF.minexp)
+    return [*steps, *[("PROD", float(HALF.tiny))] * count, ("PROD", 2.0**-rest)]

@@ -2,12 +2,16 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import paddle
 import pytest
-from paddle.static.nn import while_loop
+from paddle.static.nn import cond, while_loop
 
 import core
 from core.targets.trt8.spelling import WeakSpelling
+from paddle2trt_reference.description import decode
+from paddle2trt_reference.flow import Flow
+from paddle2trt_runtime.facade import inner
 from paddle2trt_runtime.libraries import Library
 
 
@@ -55,6 +59,7 @@ class Config:
     def __init__(self):
         self.flags, self.features = set(), {}
         self.set_flag, self.get_flag = self.flags.add, self.flags.__contains__
+        self.clear_flag = self.flags.remove
         self.set_preview_feature = self.features.__setitem__
 
 
@@ -125,16 +130,23 @@ def test_beside_int8_layers_only_the_others_are_held(spelling):
     assert told(convolution, product, relu, skip, plain) == [(None, None)] * 4 + [("HALF", "HALF")]
 
 
-@pytest.mark.parametrize(("name", "allowed"), [("{ForeignNode[a...b]}", [1]), ("a + b", [0, 1, 2])])
-def test_guarded_fusions_get_no_float16_port(spelling, name, allowed):
-    def choice(*dtypes):
-        return SimpleNamespace(get_algorithm_io_info=lambda at: SimpleNamespace(dtype=dtypes[at]))
+@pytest.mark.parametrize(("dtype", "count"), [("FLOAT", 3), ("HALF", 2)])
+def test_the_last_attempt_is_in_float32_if_no_tensor_is_float16(spelling, recwarn, dtype, count):
+    network, config = Network(), Config()
+    network.add("CONVOLUTION", network.add("CAST", dtype=dtype))
+    spelling.set_precision(config, network, True, [])
+    halves = ["FP16" in config.flags for _ in spelling.attempts(config, network)]
+    assert halves == [True, True, False][:count]
+    assert ["built in fp32" in str(one.message) for one in recwarn] == [True] * (count - 2)
 
-    spelling.trt.IAlgorithmSelector = object
-    spelling.guard_pins(config := Config())
-    context = SimpleNamespace(name=name, num_inputs=1, num_outputs=1)
-    choices = [choice("HALF", "FLOAT"), choice("INT32", "FLOAT"), choice("FLOAT", "HALF")]
-    assert config.algorithm_selector.select_algorithms(context, choices) == allowed
+
+def test_a_pin_that_is_carried_takes_float16_away(spelling):
+    network, config = Network(), Config()
+    convolution = network.add("CONVOLUTION", network.add("CONSTANT"))
+    spelling.set_precision(config, network, True, [])
+    with pytest.warns(UserWarning, match="built in fp32"):
+        next(spelling.attempts(config, network, carries_a_pin=True))
+    assert (config.flags, told(convolution)) == (set(), [(None, None)])
 
 
 def halved_twice(x):
@@ -142,20 +154,30 @@ def halved_twice(x):
     return while_loop(lambda count, _: count < 2, lambda n, y: (n + 1, y * 0.5), start)[1]
 
 
+def chosen(x):
+    return cond(x.sum() > 0, lambda: x + 1e-9, lambda: x + 1).log()
+
+
 @pytest.mark.parametrize(
-    ("function", "pins", "fragile"),
+    ("function", "pins", "carries"),
     [
-        (lambda x: (x * 2 + 1e-9).log(), [], True),
-        (lambda x: x * 0.3, ["scale"], True),
-        (lambda x: x.argmax(1).astype("float32"), ["cast"], True),
         (halved_twice, ["while", "scale"], True),
+        (chosen, [], True),
         (halved_twice, [], False),
-        (lambda x: x * 0.3, [], False),
-        (lambda x: x * 0.5, ["scale"], False),
-        (lambda x: (x > 0).astype("float32") * -1e9, [], False),
+        (halved_twice, ["exp"], False),
     ],
 )
-def test_what_needs_the_guard(function, pins, fragile, rtx, program, networks):
+def test_a_pin_through_a_loop_or_branch_is_noticed(function, pins, carries, rtx, program, networks):
     model = program(lambda x: [function(x), x.tanh()], x=[2, 3])
     core.compile(model, "8.x", device="reference", precision="fp16", keep_fp32=pins)
-    assert [made.fragile for made, _ in networks] == [fragile]
+    assert [made.carries_a_pin for made, _ in networks] == [carries]
+
+
+@pytest.mark.parametrize("number", [1e-9, -1 / 1.125, 0.1, 2049, -60001.3, 1e-37, 1e-44])
+def test_a_pinned_number_is_exact_though_each_constant_is_rounded(number, rtx, program):
+    model = program(lambda x: [x * number, x.tanh()], x=[2])
+    options = {"device": "reference", "precision": "fp16", "keep_fp32": ["scale"]}
+    compiled = core.compile(model, "8.x", **options)
+    assert compiled(np.float32([1, 1]))[0].tolist() == [np.float32(number)] * 2
+    for layer in Flow(decode(inner(compiled).model.steps[0].blob)).of_type("CONSTANT"):
+        assert layer.attrs["weights"].astype("float16") == layer.attrs["weights"]

@@ -1,4 +1,4 @@
-"""Float16 tensors in an engine that holds every float as float32.
+"""Keeping float16 out of what must be float32.
 
 TensorRT 8.6 takes float16 layers only if the whole engine allows float16, and may then round any
 float32 tensor, whatever precisions its layers are given. So an fp32 engine has no such layer.
@@ -16,6 +16,7 @@ from core.network.expr import Expr
 from core.network.node import FLOAT16, FLOAT32, INT32
 from core.network.target import Plain
 from core.targets.editor import Editor
+from paddle2trt_reference.precisions import exact_steps, lone_numbers
 from paddle2trt_runtime.dtypes import DType
 
 HALF = np.finfo(FLOAT16)
@@ -67,3 +68,18 @@ def _rounded(x: Expr) -> Expr:
     gap, inverse = (x.draft.constant(table, FLOAT32).gather(power) for table in (GAPS, 1 / GAPS))
     near = (x * inverse).unary("round") * gap
     return (near / (abs(near) <= float(HALF.max)).cast(FLOAT32)).retyped(FLOAT16)
+
+
+def spell_out_constants(editor: Editor) -> None:
+    """In an fp16 engine, compute each lone pinned number from parts that rounding cannot harm."""
+    emitter = editor.emitter
+    if not emitter.half or emitter.refittable:  # the steps depend on the number
+        return
+    for layer in lone_numbers(editor, editor.pinned):
+        names, parts = zip(*exact_steps(layer.attrs["weights"].item()), strict=True)
+        arrays = (np.full(layer.attrs["shape"], part, FLOAT32) for part in parts)
+        made, *others = (emitter.constant(data, FLOAT32) for data in arrays)
+        for name, other in zip(names[1:], others, strict=True):
+            made = emitter.binary(name, made, other)
+        emitter.finish_layers(layer.name.rpartition(":")[0], FLOAT32)
+        editor.redirect(layer.outputs[0], made)

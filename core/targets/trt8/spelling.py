@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from core.targets.spelling import Spelling
-from paddle2trt_reference.precisions import float32_fusions, heavy_chains
+from paddle2trt_reference.precisions import has_float16, heavy_chains, pinnable
 
 
 class WeakSpelling(Spelling):
@@ -32,17 +33,9 @@ class WeakSpelling(Spelling):
         if not half:
             return
         config.set_flag(self.named("float16"))
-        # A cast has its type already and a shuffle takes its input's. Both fail if given one.
-        named = map(network.get_layer, sorted(pinned))
-        held = [layer for layer in named if layer.type not in (kinds.CAST, kinds.SHUFFLE)]
-        shuffled = {layer.get_input(0).name for layer in layers if layer.type == kinds.SHUFFLE}
-        for layer in held:
-            sources = [layer.get_input(index) for index in range(layer.num_inputs)]
-            # An output type alone lets a constant be rounded, and then converted back. A constant
-            # that is shuffled becomes one layer with the shuffle.
-            if layer.type == kinds.CONSTANT and layer.get_output(0).name not in shuffled:
-                sources = [layer.get_output(0)]
-            if any(raw is not None and raw.dtype == single for raw in sources):
+        held = pinnable(self.trt, layers, pinned)
+        for layer, computes in held:
+            if computes:
                 layer.precision = single
             for index in range(layer.num_outputs):
                 if layer.get_output(index).dtype == single:
@@ -50,7 +43,9 @@ class WeakSpelling(Spelling):
         if held:
             config.set_flag(self.named("obey precisions"))
 
-    def attempts(self, config: Any, network: Any) -> Iterator[None]:
+    def attempts(self, config: Any, network: Any, carries_a_pin: bool = False) -> Iterator[None]:
+        if carries_a_pin:
+            self._use_float32(config, network, "rounds the state of loops and branches")
         # Left to choose, the builder would spend half of its time on float32 kernels.
         held = heavy_chains(self.trt, network) if config.get_flag(self.named("float16")) else []
         for layer in held:
@@ -65,6 +60,12 @@ class WeakSpelling(Spelling):
             layer.reset_precision()
             layer.reset_output_type(0)
         yield
+        if self._use_float32(config, network, "cannot build it in fp16"):
+            yield
 
-    def guard_pins(self, config: Any) -> None:
-        self._selector = config.algorithm_selector = float32_fusions(self.trt)
+    def _use_float32(self, config: Any, network: Any, reason: str) -> bool:
+        possible = config.get_flag(self.named("float16")) and not has_float16(self.trt, network)
+        if possible:
+            warnings.warn(f"an engine is built in fp32, since TensorRT 8 {reason}", stacklevel=2)
+            config.clear_flag(self.named("float16"))
+        return bool(possible)
