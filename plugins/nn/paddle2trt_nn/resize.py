@@ -159,8 +159,11 @@ def _gathered(ctx: Context, x: Tensor, axis: Axis, how: Sampling) -> Tensor:
         positions = _positions(ctx, axis, how)
         places = positions.unary("floor")
         if how.mode != "NEAREST":
-            places = places.unsqueeze(1) + ctx.constant(NEIGHBOURS[how.mode], "float32")
-            weights = curve(abs(positions.unsqueeze(1) - places), how.mode, CUBIC_COEFFICIENT)
+            # In fp16, TensorRT 8.6 may round a float that is reshaped, so only fractions are.
+            steps = ctx.constant(NEIGHBOURS[how.mode], "int32")
+            distances = (positions - places).unsqueeze(1) - steps.cast("float32")
+            weights = curve(abs(distances), how.mode, CUBIC_COEFFICIENT)
+            places = places.cast("int32").unsqueeze(1) + steps
         elif how.mapping == "ALIGN_CORNERS":
             places = (positions - places < 0.5).where(places, places + 1)
     if how.mode == "NEAREST":
