@@ -84,6 +84,8 @@ def test_the_published_speeds_are_the_measured_ones():
     publish = runpy.run_path(str(ROOT / "benchmarks/publish.py"))
     results = json.loads(publish["RESULTS"].read_text())
     assert publish["table"](results) in publish["PAGE"].read_text()
-    headlines = re.findall(r"\d\.\d\d(?= times)", (ROOT / "README.md").read_text())
+    bullets = (ROOT / "README.md").read_text().split("\n- ")
+    headlines = [(one, text) for text in bullets for one in re.findall(r"\d\.\d\d(?= times)", text)]
     assert headlines
-    assert all(figure in publish["PAGE"].read_text() for figure in headlines)
+    for figure, text in headlines:
+        assert figure in (ROOT / re.search(r"docs/\w+\.md", text)[0]).read_text()
