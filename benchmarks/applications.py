@@ -31,7 +31,6 @@ POLL_SECONDS, SAVE_SECONDS = 0.2, 5
 BUILD_SECONDS = 2  # into a build, its worker is killed
 PAUSE_SECONDS = 2  # between the pages of that run, which shares the processor with two others
 FLAT_MB = 32
-SETTLING_ROUNDS = 3  # of the pages: a shape gets its context and CUDA graph once it has recurred
 BUILD_EVENT = re.compile(r"\[(\d+)\] (?:.*: (level) 0, \d+ samples|Job took)")
 
 
@@ -173,7 +172,7 @@ class Benchmark:
 
 
 class Soak:
-    """Memory over further calls, once each page has been read a few times."""
+    """Memory over further calls, once each page has been read once."""
 
     def __init__(self, benchmark: Benchmark, run: Run) -> None:
         self._benchmark, self._run = benchmark, run
@@ -181,7 +180,7 @@ class Soak:
 
     def step(self) -> bool:
         rows, options = self._run.rows(), self._benchmark.options
-        if self._done or len(rows) < SETTLING_ROUNDS * options.pages or self._run.has_ended():
+        if self._done or len(rows) < options.pages or self._run.has_ended():
             return self._done or self._run.has_ended()
         self._first = self._first or len(rows)
         calls = sum(row["engine_calls"] for row in rows[self._first :])
