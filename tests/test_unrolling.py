@@ -139,7 +139,7 @@ def test_it_is_one_engine_that_matches_eager_mode(build, function):
 
 
 def test_a_quotient_of_counts_is_bounded_from_zero_up(rtx, program):
-    """TensorRT tunes at the middle of such a range, and 8.6 finds no kernels for a size of 0."""
+    """With ranges that reached below zero, TensorRT 8.6 found no kernel for TimesNet's reshape."""
     source = program(lambda x: paddle.arange(60 // x.argmax()), x=[7])
     model = core.compile(source, "8.x", device="reference", fallback=False)
     assert model(np.float32([0, 0, 0, 0, 1, 0, 0]))[0].tolist() == list(range(15))

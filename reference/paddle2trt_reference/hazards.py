@@ -42,10 +42,13 @@ def wrong_fusions(flow: Flow, shape: Shapes, half: bool) -> Iterator[tuple[Tenso
         if not layer.outputs or (result := layer.outputs[0]).dtype not in FLOATS:
             continue
         if result not in flow.on_host:
-            by_data = counts and -1 in (result.shape or ())  # such a fence may find no kernel
+            by_data = counts and -1 in (result.shape or ())
             trail = _trail(flow, shape, layer, trails)
-            trail = trail if half else trail & ~Trail.TWIN
-            trails[result] = trail = trail & ~Trail.PAIR if by_data else trail
+            if not half:
+                trail &= ~Trail.TWIN
+            if by_data:  # the builder may find no kernel for a pair's fence there
+                trail &= ~Trail.PAIR
+            trails[result] = trail
             factors, shared = _factors(flow, layer), by_data and _is_shared_output(flow, result)
             readers = [
                 reader

@@ -14,7 +14,7 @@ import numpy as np
 
 from paddle2trt_reference.truth.noise import PRECISIONS, Precision
 from paddle2trt_reference.truth.originals import Original
-from paddle2trt_reference.truth.samples import AFFORDABLE
+from paddle2trt_reference.truth.samples import AFFORDABLE, elements
 from paddle2trt_reference.truth.trials import Trial
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
@@ -56,8 +56,8 @@ class Check:
     def keep_to_small(self) -> None:
         """Leave out the large inputs, unless there are no others."""
         choices = list(self._waiting)
-        limit = max(AFFORDABLE, min((_size(choice[0]) for choice in choices), default=0))
-        self._waiting = (choice for choice in choices if _size(choice[0]) <= limit)
+        limit = max(AFFORDABLE, min((elements(choice[0]) for choice in choices), default=0))
+        self._waiting = (choice for choice in choices if elements(choice[0]) <= limit)
 
     def prepare(self, build: Future[Any]) -> None:
         """Run Paddle ahead of time, for as long as an engine is being built."""
@@ -162,10 +162,6 @@ class Check:
         if not any(other.feeds is spare[0] for other in self.trials):
             self._add(spare[:1])
         return any(other.feeds is spare[0] for other in self.trials)
-
-
-def _size(feeds: Feeds) -> int:
-    return sum(data.size for data in feeds.values())
 
 
 def _has_numbers(data: Array) -> bool:

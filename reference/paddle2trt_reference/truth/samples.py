@@ -111,12 +111,14 @@ def _size(shapes: Shapes) -> int:
     return sum(map(math.prod, shapes.values()))
 
 
+def elements(feeds: Mapping[str, Array]) -> int:
+    return sum(data.size for data in feeds.values())
+
+
 def spread_within(samples: Spool, ports: Sequence[Port]) -> list[dict[str, Array]]:
     """Return a few of the samples that lie in the ranges, from the smallest to the largest."""
     fitting = sorted(
-        (sum(data.size for data in feeds.values()), index)
-        for index, feeds in enumerate(samples)
-        if _fits(feeds, ports)
+        (elements(feeds), index) for index, feeds in enumerate(samples) if _fits(feeds, ports)
     )
     last = len(fitting) - 1
     return [samples[fitting[index][1]] for index in sorted({0, last // 2, last})] if fitting else []
