@@ -52,7 +52,9 @@ def refit(product: Product, retrained: Any, checking: Any, given: Mapping[str, A
         raise Error(f"the retrained model runs as {steps}, not {old.report['steps']}.\n{AGAIN}")
     precision = precision_for(verifier.compilation.graph, plan.report.to_dict(), old.device)
     check, inputs = check_for(verifier, samples, precision) if checked else (None, "")
-    if check and inputs == "made up":  # the kernels are those that the build's check has run
+    # The build's check has run the large shapes, but each further profile needs its own sample.
+    further = verifier.compilation.profiles[1:] or verifier.compilation.hot
+    if check and inputs == "made up" and not further:
         check.keep_to_small()
     work = partial(_refitted, old, plan, verifier.backend)
     model = run_patiently("Refitting", work, check.prepare if check else None)

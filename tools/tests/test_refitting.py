@@ -92,6 +92,15 @@ def test_made_up_inputs_for_the_check_are_small(rtx):
     assert model.report.to_dict()["check"]["samples"] == 2
 
 
+def test_each_of_several_profiles_is_checked(rtx):
+    least, large, most = ((batch, 3, 6, 6) for batch in (1, 5000, 5001))
+    options = {"input_spec": SPEC, "device": "reference", "refittable": True, "check": True}
+    model = core.compile(network(0), "10.x", shapes={"x": (least, [least, large], most)}, **options)
+    built = model.report.to_dict()["check"]["samples"]
+    model.refit(network(1), check=True)
+    assert model.report.to_dict()["check"]["samples"] == built == 4
+
+
 def test_several_profiles_need_tensorrt_10(rtx):
     shapes = {"x": ((1, 3, 6, 6), [(1, 3, 6, 6), (4, 3, 6, 6)], (4, 3, 6, 6))}
     options = {"shapes": shapes, "input_spec": SPEC, "device": "reference", "refittable": True}
