@@ -181,3 +181,14 @@ def test_a_pinned_number_is_exact_though_each_constant_is_rounded(number, rtx, p
     assert compiled(np.float32([1, 1]))[0].tolist() == [np.float32(number)] * 2
     for layer in Flow(decode(inner(compiled).model.steps[0].blob)).of_type("CONSTANT"):
         assert layer.attrs["weights"].astype("float16") == layer.attrs["weights"]
+
+
+@pytest.mark.parametrize(("pinned", "left"), [(0, 2), (1, 1), (2, 2)])
+def test_a_pinned_sigmoid_is_spelled_out_beside_an_unpinned_one(pinned, left, rtx, program):
+    model = program(lambda x, y: [x.sigmoid(), y.sigmoid()], x=[4], y=[4])
+    ops = [op for op in core.plan(model).to_dict()["ops"] if op["name"] == "pd_op.sigmoid"]
+    pins = [f"sigmoid#{op['id']}" for op in ops[:pinned]]
+    compiled = core.compile(model, "8.x", device="reference", precision="fp16", keep_fp32=pins)
+    x = np.float32([-np.inf, 0, np.inf, np.nan])
+    np.testing.assert_array_equal(compiled(x, x), [[0, 0.5, 1, np.nan]] * 2)
+    assert len(Flow(decode(inner(compiled).model.steps[0].blob)).of_type("ACTIVATION")) == left

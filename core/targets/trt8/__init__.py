@@ -38,6 +38,7 @@ class TensorRT8(Generation):
         *Generation.passes,
         searches.use_coordinates,
         fences.copy_aliases,
+        halves.spell_out_sigmoids,
         halves.spell_out_constants,
         fences.place_fences,
     ]

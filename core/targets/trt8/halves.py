@@ -70,6 +70,14 @@ def _rounded(x: Expr) -> Expr:
     return (near / (abs(near) <= float(HALF.max)).cast(FLOAT32)).retyped(FLOAT16)
 
 
+def spell_out_sigmoids(editor: Editor) -> None:
+    """The sigmoids of a fusion share a constant, so it fails to build if only some are pinned."""
+    sigmoids = [one for one in editor.of_type("ACTIVATION") if one.attrs["type"] == "SIGMOID"]
+    if editor.emitter.half and not editor.pinned.issuperset(sigmoids):
+        for layer in filter(editor.pinned.__contains__, sigmoids):
+            editor.redo(layer, lambda x: 1 / (1 + (-x).unary("exp")), layer.operands[0])
+
+
 def spell_out_constants(editor: Editor) -> None:
     """In an fp16 engine, compute each lone pinned number from parts that rounding cannot harm."""
     emitter = editor.emitter
