@@ -30,9 +30,8 @@ class Repairer:
         for remedy, region in self._candidates():
             if cured := self._attempt(remedy, region):
                 region, (model, outcome) = self._narrowed(remedy, region, cured)
-                ops = ", ".join(map(label, region[:6])) + f" and {len(region) - 6} more" * (
-                    len(region) > 6
-                )
+                rest = f" and {len(region) - 6} more" if region[6:] else ""
+                ops = ", ".join(map(label, region[:6])) + rest
                 if remedy == PADDLE and not self._options.fallback:
                     raise Error(
                         f"TensorRT computes {ops} wrongly: {self._wrong.fault}.\n"
@@ -58,14 +57,8 @@ class Repairer:
         if self._options.precision != "fp32" or self._planner.plan().report.to_dict()["int8_ops"]:
             yield PIN, everything
         if first is not None:  # a converter that is wrong once is likely wrong for its other ops
-            yield (
-                PADDLE,
-                [
-                    op
-                    for op in everything
-                    if op.name == first["name"] or label(op) in first["merged_with"]
-                ],
-            )
+            name, merged = first["name"], first["merged_with"]
+            yield PADDLE, [op for op in everything if op.name == name or label(op) in merged]
         yield PADDLE, everything
 
     def _attempt(self, remedy: str, region: list[Op]) -> tuple[Model, Outcome] | None:

@@ -17,17 +17,12 @@ from paddle2trt_reference.truth.noise import Precision, precision_of
 from paddle2trt_reference.truth.originals import Original
 from paddle2trt_reference.truth.samples import sample_feeds
 from paddle2trt_reference.truth.trials import Trial
-from paddle2trt_reference.truth.verification import Verification, row
+from paddle2trt_reference.truth.verification import NO_OP, UNSTABLE, Verification, row
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.executor import private_randomness
 from paddle2trt_runtime.model import Model
 from paddle2trt_runtime.pipeline import Pipeline
-
-NO_OP = (
-    "No op diverges from Paddle's run of the loaded graph once each result is an output. So a "
-    "fusion is at fault, or Paddle runs that graph differently from the model as it was given."
-)
 
 
 def precision_for(graph: Graph, report: Mapping[str, Any], device: str) -> Precision:
@@ -60,16 +55,19 @@ class Verifier:
         allowed = precision.allowed_error(tolerance)
         feeds = self.sample_feeds() if feeds is None else feeds
         actual, arrays = pipeline.run(feeds), self.compilation.host_feeds(feeds)
-        judgements = Trial(self.original, arrays, precision).judge(actual, allowed)
+        trial = Trial(self.original, arrays, precision)
+        judgements = trial.judge(actual, allowed)
         named = zip(pipeline.model.output_names, judgements, strict=True)
         rows = [{"name": name} | row(judgement) for name, judgement in named]
         if all(judgement.ok for judgement in judgements):
             return Verification(allowed, rows)
         try:
             first = self.first_divergence(arrays, allowed)
+            cause = None if first else NO_OP
         except Error as error:
-            return Verification(allowed, rows, cause=f"The op at fault cannot be found: {error}")
-        return Verification(allowed, rows, first, None if first else NO_OP)
+            first, cause = None, f"The op at fault cannot be found: {error}"
+        cause = UNSTABLE if trial.noise_explains(actual, allowed) else cause
+        return Verification(allowed, rows, first, cause)
 
     def first_divergence(
         self, arrays: Mapping[str, Array], tolerance: float

@@ -79,3 +79,33 @@ def test_a_transposed_convolution_builds_in_bf16(rtx):
     options = {"input_spec": spec, "precision": "bf16", "fallback": False}
     assert core.compile(layer, "rtx", device="offline", **options).report.engines == 1
     assert core.compile(layer, "11.x", device="reference", **options).verify()
+
+
+def test_pinned_and_unpinned_sigmoids_share_a_fusion(build, program, recwarn):
+    def scores_and_boxes(x):
+        centred = paddle.nn.functional.layer_norm(x @ x.transpose([0, 2, 1]), [4])
+        return centred.sigmoid(), paddle.where(centred < 9, x, centred).sigmoid()
+
+    model = program(scores_and_boxes, x=[2, 4, 4])
+    ops = [op for op in core.plan(model).to_dict()["ops"] if op["name"] == "pd_op.sigmoid"]
+    pins = ["pd_op.where", f"pd_op.sigmoid#{ops[1]['id']}"]
+    compiled = build(model, precision="fp16", keep_fp32=pins)
+    x = np.linspace(-30, 20, 32, dtype="float32").reshape(2, 4, 4)
+    np.testing.assert_allclose(compiled(x)[1], 1 / (1 + np.exp(-x.astype("float64"))), rtol=1e-5)
+    assert not [one for one in recwarn if "fp32" in str(one.message)]
+
+
+@pytest.mark.parametrize(("factor", "unstable"), [(1, True), (3, False)])
+def test_verify_says_when_rounding_explains_a_mismatch(factor, unstable, rtx, program):
+    family = core.Family("scaled")
+
+    @family.converter("pd_op.tanh", priority=9)
+    def scaled(x):
+        return x.activation("tanh") * factor
+
+    model = program(lambda x, y: (x - y).tanh(), x=[64], y=[64])
+    compiled = core.compile(model, "8.x", device="reference", precision="fp16", plugins=[family])
+    x = np.linspace(20, 30, 64, dtype="float32")
+    result = compiled.verify({"x": x, "y": x - np.float32(0.2 if unstable else 5)})
+    assert not result
+    assert ("rounding alone can explain" in str(result)) == unstable

@@ -58,3 +58,7 @@ class Trial:
                 arguments = actual[index], self.expected[index], tolerance, self._precision
                 found[index] = judge(*arguments, others, lenient)
         return found
+
+    def noise_explains(self, actual: Sequence[Array], tolerance: float) -> bool:
+        """Say whether every output was compared, and is within what noise does to Paddle's."""
+        return all(one.ok and not one.blind for one in self.judge(actual, tolerance, lenient=True))

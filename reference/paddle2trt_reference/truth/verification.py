@@ -9,6 +9,15 @@ from typing import Any
 
 from paddle2trt_reference.truth.judging import Judgement
 
+NO_OP = (
+    "No op diverges from Paddle's run of the loaded graph once each result is an output. So a "
+    "fusion is at fault, or Paddle runs that graph differently from the model as it was given."
+)
+UNSTABLE = (
+    "Noise of this precision's size moves Paddle's own result about as far, so rounding alone can "
+    "explain the difference. Allow a larger tolerance for this input, or use a higher precision."
+)
+
 
 def row(judgement: Judgement) -> dict[str, Any]:
     error = judgement.relative_error
