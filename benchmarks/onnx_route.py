@@ -138,8 +138,8 @@ def main() -> None:
     library = Backend.choose(None, "cuda", 0).library
     hardware = {"gpu": get_gpu(0).name, "cpu_cores": os.cpu_count(), "tensorrt": library.release}
     path = arguments.results
-    saved = json.loads(path.read_text()) if path.exists() else {"hardware": hardware, "rows": []}
-    if saved["hardware"] != hardware:
+    saved = json.loads(path.read_text()) if path.exists() else {}
+    if saved.get("hardware", hardware) != hardware:
         raise SystemExit(f"{path} is from {saved['hardware']}. Give another --results file.")
     rows = saved["rows"] if saved.get("peer") == PEER else []
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,0 +1,70 @@
+"""What a call costs beside its engine: the copy of a large input, and shapes that keep changing."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from typing import Any
+
+import numpy as np
+import paddle
+from bare import Bare
+from common import interleaved, model_folder, wall_ms
+
+import core
+from paddle2trt_runtime.cuda import get_gpu
+from paddle2trt_runtime.facade import inner
+
+MEBIBYTES, ROW = (1, 5, 20), 1 << 18  # float32s in one
+WIDTHS = range(64, 256, 4)
+
+
+class FirstColumn(paddle.nn.Layer):
+    def forward(self, x: Any) -> Any:
+        return x[:, 0] + 1
+
+
+def copy_ms(model: core.Compiled, mebibytes: int) -> dict[str, float]:
+    """Time an engine that does next to nothing, so that the copy of its input is the call."""
+    x = np.random.default_rng(0).standard_normal((mebibytes, ROW), np.float32)
+    pinned = model.pinned("x", x.shape)
+    pinned[...] = x
+    with get_gpu(0):
+        plain = Bare(inner(model).pipeline.steps[0].raw, {"x": x})
+        calls = {
+            "ours": lambda: model(x)[0],
+            "pinned": lambda: model(pinned)[0],
+            "plain": lambda: next(iter(plain({"x": x}).values())),
+        }
+        for call in calls.values():
+            np.testing.assert_array_equal(call(), x[:, 0] + 1)
+        return interleaved({name: wall_ms(call, 20) for name, call in calls.items()}, 7)
+
+
+def shapes_ms() -> dict[str, float]:
+    """Time the text classifier's calls at one shape, and at each of 48 in turn."""
+    shapes = [(1, 3, 48, width) for width in WIDTHS]
+    usual = shapes[len(shapes) // 2]
+    options: dict[str, Any] = {"precision": "fp16", "optimization_level": 0}
+    options["shapes"] = {"x": (shapes[0], usual, shapes[-1])}
+
+    def mean_ms(model: core.Compiled, stream: list[tuple[int, ...]]) -> float:
+        inputs = [np.ones(shape, np.float32) for shape in stream]
+        return wall_ms(lambda: list(map(model, inputs)), 3)() / len(inputs)
+
+    streams = {"one shape": [usual] * len(shapes), f"{len(shapes)} shapes": shapes}
+    folder = model_folder("PP-OCR_cls_trained")
+    sides = {n: partial(mean_ms, core.compile(folder, **options), s) for n, s in streams.items()}
+    return interleaved(sides, 5)
+
+
+def main() -> None:
+    spec = [paddle.static.InputSpec([None, ROW], "float32", "x")]
+    shapes = {"x": [(size, ROW) for size in MEBIBYTES]}
+    model = core.compile(FirstColumn(), input_spec=spec, shapes=shapes, optimization_level=0)
+    copies = {f"{size} MiB": copy_ms(model, size) for size in MEBIBYTES}
+    print(json.dumps({"gpu": get_gpu(0).name, "copy_ms": copies, "call_ms": shapes_ms()}))
+
+
+if __name__ == "__main__":
+    main()
