@@ -1,0 +1,20 @@
+"""`paddle2trt.jit`, with real engines."""
+
+import numpy as np
+import paddle
+
+import paddle2trt
+
+
+def test_a_tuned_engine_takes_over(gpu, convnet, own_crew):
+    own_crew()
+    folder, layer = convnet
+    model = paddle2trt.jit(folder)
+    for side in (32, 32, 32, 64):
+        model(np.ones((1, 3, side, side), "float32"))
+    assert model.wait(300)
+    for side in (32, 64, 96):
+        x = np.random.default_rng(side).standard_normal((1, 3, side, side), "float32")
+        np.testing.assert_allclose(model(x)[0], layer(paddle.to_tensor(x)).numpy(), atol=1e-5)
+    stats = model.stats
+    assert (stats["tier"], stats["calls"]) == ("tuned", {"paddle": 4, "tensorrt": 3})
