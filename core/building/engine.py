@@ -56,6 +56,7 @@ def build_model(
 
     def patiently(stage: Stage) -> EngineStep:
         title = f"Building engine {next(numbers)} of {plan.report.engines} ({len(stage.ops)} ops)"
+        title += ": minutes at the default level" if options.optimization_level is None else ""
         return run_patiently(title, partial(engine, stage), meanwhile)
 
     model = assemble(plan, backend, patiently)
