@@ -70,8 +70,8 @@ def carries_a_pin(flow: Flow, pinned: set[Layer]) -> bool:
     return False
 
 
-def lone_numbers(flow: Flow, pinned: set[Layer]) -> Iterator[Layer]:
-    """Yield the pinned constants of one element, whose pin a large fusion ignores, if that matters.
+def lone_numbers(flow: Flow, pinned: set[Layer]) -> Iterator[tuple[Layer, Layer]]:
+    """Yield the lone constants whose pin matters and a large fusion ignores, with each reader.
 
     One beyond float16's range is a mask or a bound, and saturates. A scale must stay a constant.
     """
@@ -81,7 +81,7 @@ def lone_numbers(flow: Flow, pinned: set[Layer]) -> Iterator[Layer]:
         if data.dtype == np.float32 and data.size == 1 and not scale:
             number = data.item()
             if abs(number) < float(HALF.max) and number != float(np.float16(number)):
-                yield layer
+                yield from ((layer, reader) for reader in flow.readers[layer.outputs[0]])
 
 
 def exact_steps(number: float) -> list[tuple[str, float]]:

@@ -192,3 +192,11 @@ def test_a_pinned_sigmoid_is_spelled_out_beside_an_unpinned_one(pinned, left, rt
     x = np.float32([-np.inf, 0, np.inf, np.nan])
     np.testing.assert_array_equal(compiled(x, x), [[0, 0.5, 1, np.nan]] * 2)
     assert len(Flow(decode(inner(compiled).model.steps[0].blob)).of_type("ACTIVATION")) == left
+
+
+def test_a_pinned_number_is_computed_anew_for_each_reader(rtx, program):
+    """Its readers may land in two fusions, and what passes between them may be float16."""
+    model = program(lambda x, y: [x * 0.1, y * 0.1, x.tanh()], x=[2], y=[2])
+    compiled = core.compile(model, "8.x", device="reference", precision="fp16", keep_fp32=["scale"])
+    flow = Flow(decode(inner(compiled).model.steps[0].blob))
+    assert max(len(flow.readers[one.outputs[0]]) for one in flow.of_type("ELEMENTWISE")) == 1

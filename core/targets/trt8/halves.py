@@ -83,11 +83,11 @@ def spell_out_constants(editor: Editor) -> None:
     emitter = editor.emitter
     if not emitter.half or emitter.refittable:  # the steps depend on the number
         return
-    for layer in lone_numbers(editor, editor.pinned):
+    for layer, reader in lone_numbers(editor, editor.pinned):
         names, parts = zip(*exact_steps(layer.attrs["weights"].item()), strict=True)
         arrays = (np.full(layer.attrs["shape"], part, FLOAT32) for part in parts)
         made, *others = (emitter.constant(data, FLOAT32) for data in arrays)
         for name, other in zip(names[1:], others, strict=True):
             made = emitter.binary(name, made, other)
         emitter.finish_layers(layer.name.rpartition(":")[0], FLOAT32)
-        editor.redirect(layer.outputs[0], made)
+        editor.redirect(layer.outputs[0], made, [reader])  # a shared one may cross a float16 port
