@@ -30,7 +30,7 @@ MODELS = {
     "PP-OCRv5_mobile_rec": (0, (6, 3, 48, 320)),
     "SegFormer_B0": (0, (2, 3, 512, 1024)),
     "ViT_small": (0, (8, 3, 224, 224)),  # vit.py adds it to the corpus
-    "ShuffleNetV2": (2, (32, 3, 224, 224)),
+    "ShuffleNetV2": (0, (32, 3, 224, 224)),
 }
 # The peer has its usual single profile. The expert also has one for each batch, as we do.
 SIDES = ("ours", "peer", "expert")
