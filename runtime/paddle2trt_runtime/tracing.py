@@ -65,13 +65,38 @@ def save_layer(layer: Any, input_spec: Sequence[Any] | None, folder: Path) -> Si
     try:
         with for_inference(layer), warnings.catch_warnings(), private_randomness():
             warnings.filterwarnings("ignore", "no variable in your model|Found 'dict' in given")
-            paddle.jit.save(layer, str(folder / "model"), input_spec=input_spec)
+            with _sound_loops():
+                paddle.jit.save(layer, str(folder / "model"), input_spec=input_spec)
     except Exception as error:
         hint = "" if input_spec else "\nGive input_spec=[paddle.static.InputSpec(...), ...]."
         raise Error(f"Paddle cannot trace the layer: {pir.summary(error)}{hint}") from error
     finally:
         hook.remove()
     return signature
+
+
+@contextlib.contextmanager
+def _sound_loops() -> Iterator[None]:
+    """Give a loop variable that the body passes on as it is, such as a list, its first value.
+
+    Paddle 3.3 means to, but reads that value from an op that it has freed, and sometimes crashes.
+    """
+    kind = pir.paddle().base.libpaddle.pir.WhileOp
+    finish = vars(kind)["optimize_update"]
+
+    def results(loop: Any) -> list[Any]:
+        body, (_, *firsts) = loop.body(), loop.as_operation().operands_source()
+        _, *nexts = body.ops[-1].operands_source()
+        # Variables that begin in the body come last, and have no first value.
+        variables = enumerate(zip(firsts, body.args(), nexts, strict=False))
+        kept = {index: first for index, (first, now, later) in variables if later.is_same(now)}
+        return [kept.get(index, value) for index, value in enumerate(finish.__get__(loop)())]
+
+    kind.optimize_update = results
+    try:
+        yield
+    finally:
+        kind.optimize_update = finish
 
 
 def _kept(result: Any) -> Any:
