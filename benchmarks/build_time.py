@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import re
-import tempfile
 import time
 from collections import Counter
 from typing import Any
 
 from bare import Bare
 from cold_build import MODELS
-from common import device_ms, interleaved, model_folder
+from common import model_folder, no_compiled_kernels, replay_ms
 from onnx_route import make_feeds
 
 import core
@@ -69,7 +67,7 @@ def measure(name: str, level: int) -> dict[str, Any]:
     with get_gpu(0):
         sides = {str(shape): Bare(engine, make_feeds(name, shape)) for shape in shapes}
         captured = all([side.capture() for side in sides.values()])  # noqa: C419
-        ms = interleaved({key: device_ms(s.launch, s.stream, 20) for key, s in sides.items()}, 9)
+        ms = replay_ms(sides)
     facts = {"build_s": round(sum(seconds.values())), "seconds": seconds, "tactics": watch.tactics}
     return facts | {"engine_ms": ms, "captured": captured}
 
@@ -79,8 +77,7 @@ def main() -> None:
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("level", type=int)
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as empty:
-        os.environ["CUDA_CACHE_PATH"] = empty  # where the driver keeps compiled kernels
+    with no_compiled_kernels():
         print(json.dumps(vars(given) | measure(given.model, given.level)))
 
 

@@ -6,7 +6,6 @@ TensorRT keeps the kernels that it has compiled, so a second build in one proces
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import peer
-from common import model_folder
+from common import model_folder, no_compiled_kernels
 
 import core
 from core.building.backend import Backend
@@ -88,8 +87,7 @@ def build(name: str, side: str, target: Path) -> dict[str, Any]:
 
 
 def main(folder: str, at_once: str, name: str, side: str) -> None:
-    with tempfile.TemporaryDirectory() as empty:
-        os.environ["CUDA_CACHE_PATH"] = empty  # where the driver keeps compiled kernels
+    with no_compiled_kernels():
         facts = build(name, side, engine_path(Path(folder), name, side))
     facts["builds_at_once"] = int(at_once)
     facts_path(Path(folder), name, side).write_text(json.dumps(facts))

@@ -6,10 +6,14 @@ import json
 import os
 import statistics
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from bare import Bare
 
 from paddle2trt_runtime.cuda import get_gpu, ok
 
@@ -63,3 +67,16 @@ def device_ms(launch: Callable[[], object], stream: Any, launches: int) -> Calla
         return ok(cu.cuEventElapsedTime(start, stop)) / launches
 
     return measure
+
+
+def replay_ms(sides: Mapping[str, Bare]) -> dict[str, float]:
+    """Return the GPU's time for one launch of each engine."""
+    return interleaved({key: device_ms(s.launch, s.stream, 20) for key, s in sides.items()}, 9)
+
+
+@contextmanager
+def no_compiled_kernels() -> Iterator[None]:
+    """Give the driver an empty cache of kernels. It must not have started yet."""
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["CUDA_CACHE_PATH"] = empty
+        yield

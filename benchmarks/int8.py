@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 from bare import Bare
-from common import device_ms, interleaved, model_folder
+from common import model_folder, replay_ms
 from PIL import Image
 
 import core
@@ -40,7 +40,7 @@ def speed(name: str, batch: int, **options: Any) -> dict[str, Any]:
     with get_gpu(0):
         sides = {key: Bare(inner(m).pipeline.steps[0].raw, feeds) for key, m in models.items()}
         captured = all([side.capture() for side in sides.values()])  # noqa: C419
-        ms = interleaved({key: device_ms(s.launch, s.stream, 20) for key, s in sides.items()}, 9)
+        ms = replay_ms(sides)
     return {"ms": ms, "speedup": ms["fp16"] / ms["int8"], "captured": captured} | facts(
         models["int8"]
     )

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from bare import Bare
 from cold_build import MODELS, SIDES, build_missing, engine_path, facts_path
-from common import device_ms, interleaved, model_folder, wall_ms
+from common import interleaved, model_folder, replay_ms, wall_ms
 
 import core
 from core.building.backend import Backend
@@ -89,7 +89,7 @@ def measure(
     for side, compiled in (("our call", ours), ("the peer under our runtime", adopted)):
         *_, replayed = (compiled.run(feeds) for _ in range(3))  # the third replays a CUDA graph
         check(side, replayed[0], expected)
-    engine_ms = interleaved({n: device_ms(s.launch, s.stream, 20) for n, s in sides.items()}, 9)
+    engine_ms = replay_ms(sides)
     calls = {
         "ours": lambda: ours.run(feeds),
         "peer": lambda: script(feeds),
