@@ -36,6 +36,11 @@ class Net(Facade[Emitter]):
         """The TensorRT module in use."""
         return self._inner.trt
 
+    @property
+    def precision(self) -> DType:
+        """The float type that this layer computes in."""
+        return self._inner.compute
+
     def weights(self, data: Array) -> Any:
         """Return `data` as `Weights` in the layer's precision, kept alive until the build ends."""
         return self._inner.weights(data)

@@ -11,19 +11,11 @@ import numpy as np
 from core.network import dim, elementwise, indexing, movement, quantizing, reductions
 from core.network.dim import POINTS, Dim, Size
 from core.network.elementwise import operation
-from core.network.node import (
-    BOOL,
-    INT32,
-    MAX_SHAPE_TENSOR,
-    NARROW_INTS,
-    Limits,
-    Node,
-    Shape,
-    is_float,
-)
+from core.network.node import BOOL, INT32, NARROW_INTS, Limits, Node, Shape, is_float
 from core.network.reductions import reduction
 from paddle2trt_runtime.dtypes import Array, DType
 from paddle2trt_runtime.errors import Unsupported
+from paddle2trt_runtime.ports import MAX_SHAPE_TENSOR
 
 if TYPE_CHECKING:
     from core.network.draft import Draft

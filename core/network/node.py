@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from core.network import dim
-from core.network.dim import INT32_MAX, INT32_MIN, POINTS, Dim, Size
-from paddle2trt_runtime.dtypes import Array, DType
+from core.network.dim import POINTS, Dim, Size
+from paddle2trt_runtime.dtypes import DType
 from paddle2trt_runtime.errors import Error, Unsupported
 from paddle2trt_runtime.facade import inner
-from paddle2trt_runtime.ports import MAX_SHAPE_TENSOR as MAX_SHAPE_TENSOR
+from paddle2trt_runtime.ports import MAX_SHAPE_TENSOR, fits_int32
 
 if TYPE_CHECKING:
     from core.network.draft import Draft
@@ -80,10 +80,6 @@ def check_usable(tensor: Expr) -> None:
             raise Unsupported(
                 f"an int64 value does not fit in int32, and {target.title} has no int64"
             )
-
-
-def fits_int32(data: Array) -> bool:
-    return not data.size or (data.min() >= INT32_MIN and data.max() <= INT32_MAX)
 
 
 def agree(draft: Draft, sizes: Sequence[Size], what: str, spare: int | None = None) -> None:

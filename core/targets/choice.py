@@ -51,11 +51,10 @@ def resolve_target(spec: str | None) -> TensorRTVersion:
 def require_library(spec: str | None) -> Library:
     """Return the installed library that meets `spec`, for building real engines."""
     wanted = resolve_target(spec)
-    libraries = installed()
-    for library in libraries:
+    for library in installed():
         if _meets(library, spec):
             return library
-    have = " and ".join(map(str, libraries)) or "no TensorRT"
+    have = " and ".join(map(str, installed())) or "no TensorRT"
     asked = "a supported TensorRT is needed" if spec is None else f"trt_version is {spec!r}"
     raise Error(
         f"{asked}, but {have} is installed.\n{advice(wanted.rtx, wanted.major if spec else None)}\n"

@@ -51,7 +51,18 @@ def heavy_chains(trt: Any, network: Any) -> list[Any]:
             output = layer.get_output(0)
             if output.dtype == trt.DataType.FLOAT:
                 found[output.name] = layer
-    return list(found.values())
+    return [*found.values(), *_gates(trt, network, found.values())]
+
+
+def _gates(trt: Any, network: Any, held: Iterable[Any]) -> list[Any]:
+    """Return the activations between a pinned convolution and a held product, which fuses them."""
+    kinds, layers = trt.LayerType, list(map(network.get_layer, range(network.num_layers)))
+    products = (layer for layer in held if layer.type == kinds.ELEMENTWISE)
+    factors = {layer.get_input(index).name for layer in products for index in range(2)}
+    pinned = (one for one in layers if one.type == kinds.CONVOLUTION and one.precision_is_set)
+    sums = {layer.get_output(0).name for layer in pinned}
+    loose = (one for one in layers if one.type == kinds.ACTIVATION and not one.precision_is_set)
+    return [a for a in loose if a.get_input(0).name in sums and a.get_output(0).name in factors]
 
 
 def has_float16(trt: Any, network: Any) -> bool:

@@ -19,6 +19,10 @@ INNER = "a tensor that passes from one step of the model to an engine"
 INT32, INT64 = np.iinfo("int32"), np.iinfo("int64")
 
 
+def fits_int32(data: Array) -> bool:
+    return not data.size or (data.min() >= INT32.min and data.max() <= INT32.max)
+
+
 @dataclass(frozen=True)
 class Port:
     """An input or output. `values` bound, element by element, an input that decides a shape."""
@@ -67,9 +71,7 @@ class Port:
         """Return `data` such that casting it to the engine's type `held` changes no value."""
         if self.saturates:
             return np.asarray(data.clip(INT32.min, INT32.max))
-        if held.itemsize >= data.dtype.itemsize or not data.size:
-            return data
-        if data.min() < INT32.min or data.max() > INT32.max:
+        if held.itemsize < data.dtype.itemsize and not fits_int32(data):
             raise self.overflow()
         return data
 

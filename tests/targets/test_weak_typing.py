@@ -116,6 +116,18 @@ def test_heavy_layers_are_held_to_float16_at_the_first_attempt_only(spelling, ki
     assert config.features == {"FASTER_DYNAMIC_SHAPES_0805": False}
 
 
+def test_the_activation_of_a_pinned_gate_is_held_with_its_product(spelling):
+    network, config = Network(), Config()
+    image = network.add("CONVOLUTION", network.add("CONSTANT"))
+    squeezed = network.add("CONVOLUTION", network.add("POOLING", image))
+    relu = network.add("ACTIVATION", squeezed)
+    gate = network.add("ACTIVATION", network.add("CONVOLUTION", relu))
+    product = network.add("ELEMENTWISE", image, gate)
+    spelling.set_precision(config, network, True, [3, 5])
+    next(spelling.attempts(config, network))
+    assert told(relu, gate, product) == [(None, None)] + [("HALF", "HALF")] * 2
+
+
 def test_beside_int8_layers_only_the_others_are_held(spelling):
     spelling.trt.ProfilingVerbosity = Names()
     network, config = Network(), Config()

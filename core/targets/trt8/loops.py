@@ -8,9 +8,9 @@ from core.network.control import like
 from core.network.dim import Dim, Size
 from core.network.draft import Draft
 from core.network.expr import Expr
-from core.network.node import MAX_SHAPE_TENSOR
 from core.network.target import Plain
 from paddle2trt_runtime.errors import Unsupported
+from paddle2trt_runtime.ports import MAX_SHAPE_TENSOR
 
 SPREAD = 2 * MAX_SHAPE_TENSOR
 

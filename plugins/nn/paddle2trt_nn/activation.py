@@ -19,9 +19,19 @@ def _keeping_nan(result: Tensor, x: Tensor) -> Tensor:
     return ((x < 1) | (x > 0)).where(result, x)
 
 
-@family.converter("pd_op.relu", "pd_op.relu_")
+def _is_in_a_gate(x: Tensor) -> bool:
+    """Say whether `x` is an image of one pixel, whose convolutions stay in float32."""
+    return x.dtype == "float32" and x.ndim > 3 and {1} in (set(x.shape[2:]), set(x.shape[1:-1]))
+
+
 def relu(x: Tensor) -> Tensor:
     return x.activation("relu") if x.dtype.kind == "f" else x.maximum(0)
+
+
+@family.converter("pd_op.relu", "pd_op.relu_")
+def rectify(x: Tensor, *, ctx: Context) -> Tensor:
+    with ctx.fp32(_is_in_a_gate(x)):
+        return relu(x)
 
 
 @family.converter("pd_op.relu6")
@@ -105,9 +115,14 @@ def hardswish(x: Tensor) -> Tensor:
     return x * hardsigmoid(x, slope=1 / 6, offset=0.5)
 
 
-@family.converter("pd_op.silu", "pd_op.silu_", "pd_op.swish")
 def silu(x: Tensor) -> Tensor:
     return x * sigmoid(x)
+
+
+@family.converter("pd_op.silu", "pd_op.silu_", "pd_op.swish")
+def swish(x: Tensor, *, ctx: Context) -> Tensor:
+    with ctx.fp32(_is_in_a_gate(x)):
+        return silu(x)
 
 
 @family.converter("pd_op.swiglu")

@@ -7,11 +7,12 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from core import Context, Dim, Net, Size, Tensor, Unsupported
 
 from .activation import relu, sigmoid, silu
-from .half import fits_half
+from .half import fits_half, rounded_evenly
 from .layout import (
     Pads,
     along,
@@ -28,6 +29,7 @@ from .registry import family
 
 CONVOLUTIONS = ("pd_op.conv2d", "pd_op.depthwise_conv2d", "pd_op.conv3d")
 TRANSPOSED_2D = ("pd_op.conv2d_transpose", "pd_op.depthwise_conv2d_transpose")
+MAX_GATE_WEIGHTS = 2**18  # beyond this, the arithmetic costs more than starting the kernel
 
 
 def _window(x: Tensor, kernel: Tensor) -> list[int]:
@@ -36,6 +38,14 @@ def _window(x: Tensor, kernel: Tensor) -> list[int]:
     if not is_fixed(x.shape[1], *kernel.shape):
         raise Unsupported("TensorRT needs a fixed number of channels and a filter of fixed shape")
     return [int(size) for size in kernel.shape[2:]]
+
+
+def _is_gate(x: Tensor, weights: NDArray[Any]) -> bool:
+    """Say whether it is a small convolution of one pixel, as in a squeeze-and-excitation block.
+
+    That scales whole channels, so its rounding does not average out over the image.
+    """
+    return weights.size <= MAX_GATE_WEIGHTS and all(size == 1 for size in x.shape[2:])
 
 
 def _slide(
@@ -55,9 +65,13 @@ def _slide(
     offsets = None if bias is None or kernel.constant is None else bias.constant
     if method == "add_convolution_nd" and kernel.ndim == 4:
         kernel = kernel.weights_for(x, 0)
+    singles = kernel.constant if x.dtype == np.float32 else None
 
     def build(net: Net, raw: Any, computed: Any = None) -> Any:
-        weights = net.weights(np.empty(0) if kernel.constant is None else kernel.constant)
+        taps = np.empty(0) if kernel.constant is None else kernel.constant
+        if singles is not None and kernel.shape[1] == 1 and net.precision == np.float16:
+            taps = rounded_evenly(singles)
+        weights = net.weights(taps)
         biases = net.weights(np.empty(0) if offsets is None else offsets)
         layer = getattr(net.network, method)(raw, shape[1], kernel.shape[2:], weights, biases)
         if computed is not None:
@@ -67,9 +81,9 @@ def _slide(
         set_pads(layer, net.trt, pads)
         return layer
 
-    weights = kernel.constant if x.dtype == np.float32 else None
     no_kernel = method == "add_deconvolution_nd" and ctx.precision.name == "bfloat16"
-    with ctx.fp32(no_kernel or (weights is not None and not fits_half(weights, offsets))):
+    delicate = singles is not None and (_is_gate(x, singles) or not fits_half(singles, offsets))
+    with ctx.fp32(no_kernel or delicate):
         y = ctx.layer(build, x, *([kernel] if kernel.constant is None else []), shape=shape)
     return y if bias is None or offsets is not None else y + along(bias, 1, y.ndim)
 

@@ -1,4 +1,4 @@
-"""Which weights float16 can hold."""
+"""Which weights float16 can hold, and how they are rounded to it."""
 
 from __future__ import annotations
 
@@ -18,3 +18,14 @@ def fits_half(factors: NDArray[Any], offsets: NDArray[Any] | None) -> bool:
     """Say whether float16 can hold weights and biases. It cannot if one is not a number."""
     biases_fit = offsets is None or peak(offsets) <= FLOAT16_MAX
     return biases_fit and FLOAT16_SMALL <= peak(factors) <= FLOAT16_MAX
+
+
+def rounded_evenly(filters: NDArray[Any]) -> NDArray[Any]:
+    """Round each filter to float16, and let its smallest tap make up for the change in its sum.
+
+    On a flat stretch of an image the taps' errors would add up, and shift a whole channel.
+    """
+    taps = filters.reshape(len(filters), -1).astype("float64")
+    near = taps.astype("float16").astype("float64")
+    near[range(len(taps)), abs(taps).argmin(1)] += (taps - near).sum(1)
+    return near.clip(-FLOAT16_MAX, FLOAT16_MAX).astype("float16").reshape(filters.shape)
