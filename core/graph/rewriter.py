@@ -24,11 +24,17 @@ class Attempt:
     uses: Counter[Value]
     readers: Mapping[Value, list[Op]]
     may_absorb: Callable[[Op], bool]
+    precision: np.dtype[Any]
     emitted: list[Op] = field(default_factory=list)
 
 
 class Rewriter(Facade[Attempt]):
     """The graph as a rewrite sees it: the ops before the current one are already rewritten."""
+
+    @property
+    def precision(self) -> np.dtype[Any]:
+        """The float type that the engine computes in, outside pinned ops."""
+        return self._inner.precision
 
     def producer(self, value: Operand, *op_names: str) -> Op | None:
         """Return the op that makes `value`, if it has one of `op_names` (or none is given).

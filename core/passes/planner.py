@@ -68,6 +68,7 @@ class Planner:
             raise Error(f'{target.title} has no bf16. Use precision="fp16", or TensorRT 10.')
         (self.ports, *self.further_ports), self.hot = profiles, hot
         self.target, self.options, self.registry = target, options, registry
+        self.low = np.dtype(PRECISIONS[options.precision])
         _warn_of_unknown_ops(options.disable_ops, registry)
         self.given, self.live = graph.block, prune(graph.block)
         self.source = replace(graph, block=fold(self.live, options.unfolded))
@@ -131,7 +132,8 @@ class Planner:
 
     def _attempt(self, expose: bool) -> Plan | None:
         """Return a plan, or else note in `undone` or `forced` what stands in the way of one."""
-        sweep = Sweep(self.registry.plugins, self.target.version, self._may_rewrite, self.pins)
+        plugins, version = self.registry.plugins, self.target.version
+        sweep = Sweep(plugins, version, self._may_rewrite, self.pins, self.low)
         block = self.int8.applied(self.source.block, {*self.pins, *self.forced, *self.undone})
         rewritten = replace(self.source, block=sweep.run(block))
         placer, graph = self._place(rewritten, self.ports)
@@ -175,16 +177,14 @@ class Planner:
         return tunings
 
     def _place(self, graph: Graph, ports: list[Port]) -> tuple[Placer, Graph]:
-        used = set(map(declaration, uses(graph.block)))
+        used, options = set(map(declaration, uses(graph.block))), self.options
         inputs = zip(graph.block.args, ports, strict=True)
         ranged = all(
             port.shapes is not None for value, port in inputs if declaration(value) in used
         )
-        low, several = np.dtype(PRECISIONS[self.options.precision]), bool(self.further_ports)
-        settings = Settings(
-            self.target, low, self.pins, used, ranged, several, self.fenced, self.options
-        )
-        placer = Placer(settings, self.registry, self.options, self.forced)
+        tuning = ranged, bool(self.further_ports)
+        settings = Settings(self.target, self.low, self.pins, used, *tuning, self.fenced, options)
+        placer = Placer(settings, self.registry, options, self.forced)
         try:
             return placer, placer.run(graph, ports)
         except RangeError as error:

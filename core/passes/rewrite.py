@@ -14,6 +14,7 @@ from core.network.version import TensorRTVersion
 from core.passes.prune import prune
 from core.registry.discovery import Plugin
 from core.registry.selection import blame
+from paddle2trt_runtime.dtypes import DType
 from paddle2trt_runtime.errors import Error, Unsupported
 
 MAX_DEPTH = 16  # of rewrites that rewrite each other's ops
@@ -28,10 +29,11 @@ class Sweep:
         target: TensorRTVersion,
         may_rewrite: Callable[[Op, Plugin], bool],
         pinned: Container[int],
+        precision: DType,
     ) -> None:
         self.plugins = [plugin for plugin in plugins if plugin.implements("rewrite")]
         self.target, self.may_rewrite, self.pinned = target, may_rewrite, pinned
-        self.replaced: dict[Value, Value] = {}
+        self.precision, self.replaced = precision, dict[Value, Value]()
         self.authors: dict[int, Plugin] = {}
         self.producers: dict[Value, Op] = {}
         self.uses: Counter[Value] = Counter()
@@ -58,8 +60,8 @@ class Sweep:
         operands = substitute(op.operands, self.replaced)
         op = replace(op, operands=operands, blocks=tuple(map(self._block, op.blocks)))
         for plugin in self.plugins:
-            may_absorb = partial(self._may_absorb, plugin)
-            attempt = Attempt(op, self.producers, self.uses, self.readers, may_absorb)
+            absorbs = partial(self._may_absorb, plugin)
+            attempt = Attempt(op, self.producers, self.uses, self.readers, absorbs, self.precision)
             with blame(plugin, "rewrite", op):
                 try:
                     answer = plugin.hooks.rewrite(
@@ -96,9 +98,7 @@ class Sweep:
         pairs = list(zip(old, new, strict=False))
         for before, after in pairs:
             if not isinstance(after, Value) or after is before:
-                raise Error(
-                    f"it returned {after!r}, which is not a value that can replace a result"
-                )
+                raise Error(f"it returned {after!r}, which is not a value that can replace one")
             if after.dtype is not None and before.dtype is not None and after.dtype != before.dtype:
                 raise Error(f"it replaced a {before.dtype} result with a {after.dtype} value")
         return pairs
