@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 FLOAT16_MAX = 65504
 FLOAT16_SMALL = 2.0**-14  # below this, float16 loses digits
+
+
+def is_half(precision: np.dtype[Any]) -> bool:
+    return precision.itemsize == 2
 
 
 def peak(data: NDArray[Any]) -> float:

@@ -60,6 +60,10 @@ class Convolution:
         return graph.emit("nn.transposed_convolution", *operands, **self.attrs)
 
     @property
+    def weights(self) -> tuple[Array, Array]:
+        return self.kernel, self.bias
+
+    @property
     def _grouped(self) -> Array:
         """The filter as (group, output, input, tap). A transposed one swaps output and input."""
         return self.kernel.reshape(
@@ -75,7 +79,7 @@ class Convolution:
         return None if algorithm == "SAME" else listed_pads(self.attrs["paddings"], len(window))
 
     @property
-    def _tiles(self) -> bool:
+    def tiles(self) -> bool:
         """Whether its windows lie edge to edge with no padding, and each reads every channel."""
         attrs = self.attrs
         dense = attrs["groups"] == 1 and set(attrs["dilations"]) == {1}
@@ -83,15 +87,19 @@ class Convolution:
         return dense and unpadded and tuple(attrs["strides"]) == self.kernel.shape[2:]
 
     @property
+    def is_nchw(self) -> bool:
+        return self.kernel.ndim == 4 and self.attrs["data_format"] == "NCHW"
+
+    @property
     def is_pointwise(self) -> bool:
         """Whether it is one matrix, applied to the channels of every pixel."""
-        return not self.transposed and self._tiles and set(self.kernel.shape[2:]) == {1}
+        return not self.transposed and self.tiles and set(self.kernel.shape[2:]) == {1}
 
     @property
     def block(self) -> int:
         """The side of the square that each pixel of an NCHW image turns into on its own, or 0."""
         window, size = self.kernel.shape[2:], self.output_size
-        if not self.transposed or self.attrs["data_format"] != "NCHW" or not self._tiles:
+        if not self.transposed or self.attrs["data_format"] != "NCHW" or not self.tiles:
             return 0
         sized = size is not None and ((asked := constant_of(size)) is None or asked.size > 0)
         plain = not sized and not any(self.attrs["output_padding"])

@@ -8,15 +8,17 @@ import numpy as np
 
 from core import Op, Rewriter, Value
 
+from ..half import is_half
 from ..registry import family
 from . import filters
-from .affine import is_only_read_here
+from .affine import Array, is_only_read_here
 from .exactness import changes_rounding
 from .filters import Convolution
 from .folding import is_global_average
 
 ACTIVATIONS = ("pd_op.relu", "pd_op.relu6", "pd_op.hardswish", "pd_op.silu", "pd_op.swish")
 MOVE_COST = 200  # the products that tensor cores do while one element is read or written
+VECTOR = 8  # the half-precision channels that a kernel loads at once
 
 
 @family.rewriter(*filters.FORWARD)
@@ -84,3 +86,29 @@ def upsample_last(op: Op, graph: Rewriter) -> Value | None:
     return graph.emit(
         "pd_op.pixel_shuffle", pixels.emit(graph), upscale_factor=outer * inner, data_format="NCHW"
     )
+
+
+@family.rewriter(*filters.FORWARD)
+def fill_vectors(op: Op, graph: Rewriter) -> Value | None:
+    """Pad a depthwise convolution between two 1x1 ones with zeros, to whole vectors of channels."""
+    last = Convolution.of(graph, op) if is_half(graph.precision) else None
+    middle = Convolution.making(graph, last.source) if last and last.is_pointwise else None
+    if not last or not middle or middle.transposed:
+        return None
+    channels, active = len(middle.kernel), graph.producer(middle.source, *ACTIVATIONS)
+    if middle.attrs["groups"] != channels or middle.kernel.shape[1] != 1 or not channels % VECTOR:
+        return None
+    first = Convolution.making(graph, active.operands[0]) if active else None
+    if not active or not is_only_read_here(graph, active) or not first or not first.is_pointwise:
+        return None
+    if not (first.is_nchw and middle.is_nchw and last.is_nchw):
+        return None
+
+    def padded(data: Array, axis: int = 0) -> Array:
+        return np.insert(data, [data.shape[axis]] * (-channels % VECTOR), 0, axis)
+
+    x = replace(first, kernel=padded(first.kernel), bias=padded(first.bias)).emit(graph)
+    x = graph.emit(active.name, x, **active.attrs)
+    kernel, bias = map(padded, middle.weights)
+    x = Convolution(x, kernel, bias, {**middle.attrs, "groups": len(kernel)}, False).emit(graph)
+    return replace(last, source=x, kernel=padded(last.kernel, 1)).emit(graph)
