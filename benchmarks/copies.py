@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from paddle2trt_runtime.cuda import get_gpu
 from paddle2trt_runtime.facade import inner
 
 MEBIBYTES, ROW = (1, 5, 20), 1 << 18  # float32s in one
-WIDTHS = range(64, 256, 4)
+SHAPES = [(1, 3, 48, width) for width in range(64, 256, 4)]
 
 
 class FirstColumn(paddle.nn.Layer):
@@ -41,29 +40,38 @@ def copy_ms(model: core.Compiled, mebibytes: int) -> dict[str, float]:
         return interleaved({name: wall_ms(call, 20) for name, call in calls.items()}, 7)
 
 
-def shapes_ms() -> dict[str, float]:
-    """Time the text classifier's calls at one shape, and at each of 48 in turn."""
-    shapes = [(1, 3, 48, width) for width in WIDTHS]
-    usual = shapes[len(shapes) // 2]
-    options: dict[str, Any] = {"precision": "fp16", "optimization_level": 0}
-    options["shapes"] = {"x": (shapes[0], usual, shapes[-1])}
+def shapes_ms(model: core.Compiled) -> dict[str, float]:
+    """Time calls at one shape, and at each of 48 in turn, which the plain script also does."""
+    inputs = [np.ones(shape, np.float32) for shape in SHAPES]
+    usual = [inputs[len(inputs) // 2]] * len(inputs)
+    with get_gpu(0):
+        script = Bare(inner(model).pipeline.steps[0].raw, {"x": inputs[-1]})
 
-    def mean_ms(model: core.Compiled, stream: list[tuple[int, ...]]) -> float:
-        inputs = [np.ones(shape, np.float32) for shape in stream]
-        return wall_ms(lambda: list(map(model, inputs)), 3)() / len(inputs)
+        def plain(x: Any) -> Any:
+            script.context.set_input_shape("x", x.shape)
+            return script({"x": x})
 
-    streams = {"one shape": [usual] * len(shapes), f"{len(shapes)} shapes": shapes}
-    folder = model_folder("PP-OCR_cls_trained")
-    sides = {n: partial(mean_ms, core.compile(folder, **options), s) for n, s in streams.items()}
-    return interleaved(sides, 5)
+        calls = {
+            "one shape": lambda: list(map(model, usual)),
+            "in turn": lambda: list(map(model, inputs)),
+            "plain, in turn": lambda: list(map(plain, inputs)),
+        }
+        ms = interleaved({name: wall_ms(call, 3) for name, call in calls.items()}, 5)
+    return {name: total / len(inputs) for name, total in ms.items()}
 
 
 def main() -> None:
     spec = [paddle.static.InputSpec([None, ROW], "float32", "x")]
     shapes = {"x": [(size, ROW) for size in MEBIBYTES]}
     model = core.compile(FirstColumn(), input_spec=spec, shapes=shapes, optimization_level=0)
+    classifier = core.compile(
+        model_folder("PP-OCR_cls_trained"),
+        shapes={"x": (SHAPES[0], SHAPES[len(SHAPES) // 2], SHAPES[-1])},
+        precision="fp16",
+        optimization_level=0,
+    )
     copies = {f"{size} MiB": copy_ms(model, size) for size in MEBIBYTES}
-    print(json.dumps({"gpu": get_gpu(0).name, "copy_ms": copies, "call_ms": shapes_ms()}))
+    print(json.dumps({"gpu": get_gpu(0).name, "copy_ms": copies, "call_ms": shapes_ms(classifier)}))
 
 
 if __name__ == "__main__":

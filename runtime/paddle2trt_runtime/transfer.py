@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from . import kernels
+from . import helpers, kernels
 from .arrays import Resident
 from .cuda import DeviceMemory, Gpu, Pinned, capacity, ok
 from .dtypes import Array, DType
 from .ports import Port
 
-CHUNK = 1 << 20  # the least bytes worth a thread of their own
-THREADS = min(8, os.cpu_count() or 1)
-PAGEABLE = 8 << 20  # up to this size, the driver's own staging is faster than threads
+PIECE = 2 << 20  # the bytes that one thread stages and sends at a time
+PAGEABLE = 4 << 20  # up to this size, the driver's own staging is faster than waking threads
 SMALL = 1 << 16  # results up to this size are copied out, not given pinned memory to keep
-
-
-@cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(THREADS, "paddle2trt-copy")
 
 
 class Binding:
@@ -92,33 +83,27 @@ class Binding:
 
     def _send(self, data: Array, dtype: DType, address: int, stream: Any, lent: bool) -> None:
         as_it_is = lent and data.nbytes > SMALL and data.dtype == dtype and data.flags.c_contiguous
-        if as_it_is and (data.nbytes <= PAGEABLE or self.gpu.is_pinned(data.ctypes.data)):
+        shared = data.nbytes > PAGEABLE and data.flags.c_contiguous and helpers.COUNT > 1
+        if as_it_is and (not shared or self.gpu.is_pinned(data.ctypes.data)):
             ok(self.gpu.cu.cuMemcpyHtoDAsync(address, data.ctypes.data, data.nbytes, stream))
-        else:
-            self._send_staged(data, dtype, address, stream)
-
-    def _send_staged(self, data: Array, dtype: DType, address: int, stream: Any) -> None:
-        """Copy through pinned memory. A large array goes in pieces, each sent once it is staged."""
-        nbytes = data.size * dtype.itemsize
-        staging = self._stage(nbytes)
-        view = staging.view(data.shape, dtype)
-        send = self.gpu.cu.cuMemcpyHtoDAsync
-        pieces = min(nbytes // CHUNK, 2 * THREADS) if data.flags.c_contiguous else 1
-        if pieces < 2 or THREADS < 2:
-            np.copyto(view, data, "unsafe")
-            if nbytes and not self.on_host:
-                ok(send(address, staging.address, nbytes, stream))
             return
-        source, target, step = data.reshape(-1), view.reshape(-1), -(-data.size // pieces)
-        starts = range(0, data.size, step)
-        copies = [
-            _workers().submit(np.copyto, target[at : at + step], source[at : at + step], "unsafe")
-            for at in starts
-        ]
-        for at, copy in zip(starts, copies, strict=True):
-            copy.result()
-            offset, size = at * dtype.itemsize, min(step, data.size - at) * dtype.itemsize
-            ok(send(address + offset, staging.address + offset, size, stream))
+        staged = self._stage(data.size * dtype.itemsize).view(data.shape, dtype)
+        if not shared:
+            return self._send_staged(data, staged, address, stream)
+        source, target, step = data.reshape(-1), staged.reshape(-1), PIECE // dtype.itemsize
+
+        def send_piece(start: int) -> None:
+            piece = slice(start, start + step)
+            self._send_staged(
+                source[piece], target[piece], address + start * dtype.itemsize, stream
+            )
+
+        helpers.share(self.gpu, send_piece, range(0, data.size, step))
+
+    def _send_staged(self, data: Array, staged: Array, address: int, stream: Any) -> None:
+        np.copyto(staged, data, "unsafe")
+        if data.size and not self.on_host:
+            ok(self.gpu.cu.cuMemcpyHtoDAsync(address, staged.ctypes.data, staged.nbytes, stream))
 
     def to_host(self, shape: tuple[int, ...], stream: Any) -> Callable[[], Array]:
         """Start the copy of a result. The returned function gives it, once the stream is idle."""

@@ -1,5 +1,6 @@
 import gc
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -9,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import core
-from paddle2trt_runtime import cuda, dlpack, forks, lanes, session, transfer
+from paddle2trt_runtime import cuda, dlpack, forks, helpers, lanes, session, transfer
 from paddle2trt_runtime.arrays import Resident
 from paddle2trt_runtime.cuda import get_gpu
 from paddle2trt_runtime.facade import inner
@@ -93,10 +94,56 @@ def test_an_engine_that_cannot_be_captured_is_enqueued(doubler):
 
 
 def test_large_and_strided_host_inputs(doubler, monkeypatch):
-    monkeypatch.setattr(transfer, "THREADS", 4)
+    monkeypatch.setattr(helpers, "COUNT", 3)
+    monkeypatch.setattr(transfer, "PAGEABLE", 1 << 18)
+    monkeypatch.setattr(transfer, "PIECE", 1 << 17)
     x = noise(600, 1199)
     for data in (x, x[::2, ::-3], np.asfortranarray(x), paddle.to_tensor(x, stop_gradient=False)):
         assert_array_equal(doubler(data)[0], 2 * np.asarray(data))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "uint8"])
+def test_an_input_that_several_threads_send(deploy, program, dtype, monkeypatch):
+    monkeypatch.setattr(helpers, "COUNT", 3)
+    size = 2 * transfer.PAGEABLE // np.dtype(dtype).itemsize + 3
+    model = deploy(program(lambda x: x.astype("float32"), dtype, x=[size]), check=False)
+
+    def call(seed):
+        x = np.random.default_rng(seed).integers(0, 256, size).astype(dtype)
+        return np.array_equal(model(x)[0], x)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(call, range(6)))
+
+
+@pytest.mark.parametrize("failure", [core.Error, KeyboardInterrupt])
+def test_no_piece_is_sent_after_a_failed_call(driver, failure, monkeypatch):
+    monkeypatch.setattr(helpers, "COUNT", 2)
+    together, caller, ended = threading.Barrier(3), threading.get_ident(), []
+
+    def work(piece):
+        together.wait(60)
+        if threading.get_ident() == caller:
+            raise failure("stop")
+        time.sleep(0.2)
+        ended.append(piece)
+
+    with pytest.raises(failure, match="stop"):
+        helpers.share(get_gpu(0), work, range(9))
+    assert len(ended) == 2
+
+
+def test_a_helpers_error_reaches_the_caller(driver, monkeypatch):
+    monkeypatch.setattr(helpers, "COUNT", 2)
+    together, caller = threading.Barrier(2), threading.get_ident()
+
+    def work(_):
+        together.wait(60)
+        if threading.get_ident() != caller:
+            raise core.Error("lost")
+
+    with pytest.raises(core.Error, match="lost"):
+        helpers.share(get_gpu(0), work, range(2))
 
 
 @pytest.mark.parametrize("transposed", [False, True])
