@@ -93,10 +93,8 @@ class Binding:
         source, target, step = data.reshape(-1), staged.reshape(-1), PIECE // dtype.itemsize
 
         def send_piece(start: int) -> None:
-            piece = slice(start, start + step)
-            self._send_staged(
-                source[piece], target[piece], address + start * dtype.itemsize, stream
-            )
+            piece, offset = slice(start, start + step), start * dtype.itemsize
+            self._send_staged(source[piece], target[piece], address + offset, stream)
 
         helpers.share(self.gpu, send_piece, range(0, data.size, step))
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import core
 from paddle2trt.benchmarking import measure
-from paddle2trt_runtime import transfer
+from paddle2trt_runtime import helpers, transfer
 from paddle2trt_runtime.facade import inner
 
 X = np.float32([[1, 2, 3]])
@@ -110,10 +110,13 @@ def test_a_model_without_its_source_is_timed_on_made_up_inputs(on_mock, program)
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_large_inputs_are_staged_only_where_that_pays(deploy, program, monkeypatch, dtype):
     monkeypatch.setattr(transfer, "PAGEABLE", 1 << 20)
+    monkeypatch.setattr(helpers, "COUNT", 3)
     source = program(lambda x: x.cast("float32") + 1, dtype, x=[-1])
     model, staged = deploy(source, shapes={"x": ((1,), (9,), (1 << 21,))}), []
     send = transfer.Binding._send_staged
-    monkeypatch.setattr(transfer.Binding, "_send_staged", lambda *a: staged.append(1) or send(*a))
+    monkeypatch.setattr(
+        transfer.Binding, "_send_staged", lambda *a: staged.append(a[1].size) or send(*a)
+    )
     pinned = model.pinned("x", [1 << 21])
     assert (pinned.dtype, pinned.any()) == (dtype, False)
     ways = [(pinned, 0), (pinned[5:], 0), (pinned[::2], 1), (pinned.copy(), 1)]
@@ -121,7 +124,7 @@ def test_large_inputs_are_staged_only_where_that_pays(deploy, program, monkeypat
         staged.clear()
         x[:] = np.arange(x.size) % 100 + number
         assert_array_equal(model(x)[0], x + 1)
-        assert len(staged) == stagings
+        assert sum(staged) == stagings * x.size
 
 
 def test_a_call_that_does_not_wait_leaves_a_pinned_array_free(deploy, program):
