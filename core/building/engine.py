@@ -87,8 +87,8 @@ def assemble(plan: Plan, backend: Backend, engine: Callable[[Stage], EngineStep]
 
 def _configure(made: Network, spelling: Spelling, builder: Any, options: Options) -> Any:
     emitter, config = made.emitter, builder.create_builder_config()
-    if options.optimization_level is not None:
-        config.builder_optimization_level = options.optimization_level
+    level = options.optimization_level
+    config.builder_optimization_level = spelling.library.default_level if level is None else level
     if megabytes := options.workspace_mb:
         config.set_memory_pool_limit(spelling.trt.MemoryPoolType.WORKSPACE, megabytes << 20)
     if options.refittable:

@@ -45,6 +45,11 @@ class Library:
         major, minor = self.release.split(".")[:2]
         return RTX_GENERATION if self.rtx else (int(major), int(minor))
 
+    @property
+    def default_level(self) -> int:
+        """The optimization level. On 8.6, its own 3 takes twice as long as 2 and gains nothing."""
+        return 2 if self.generation < (10, 0) else 3
+
     def loads(self, module: str, release: str) -> bool:
         """Say whether it runs that library's engines. A ".post" release only repackages one."""
         ours, theirs = (text.partition(".post")[0] for text in (self.release, release))

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from paddle2trt_runtime.errors import ArgumentError, Error
+from paddle2trt_runtime.libraries import installed
 from paddle2trt_runtime.options import Options as Settings
 
-QUICK_LEVEL, DEFAULT_LEVEL = 0, 3
+QUICK_LEVEL = 0
 # What `core.compile` gets as it is.
 PASSED_ON = (
     "fallback",
@@ -78,4 +80,9 @@ class Options:
     @property
     def level(self) -> int:
         """The optimization level of the tuned tier."""
-        return DEFAULT_LEVEL if self.optimization_level is None else self.optimization_level
+        return _default_level() if self.optimization_level is None else self.optimization_level
+
+
+@cache
+def _default_level() -> int:
+    return next((library.default_level for library in installed()), 3)
