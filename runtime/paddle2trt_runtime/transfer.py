@@ -15,7 +15,7 @@ from .dtypes import Array, DType
 from .ports import Port
 
 PIECE = 2 << 20  # the bytes that one thread stages and sends at a time
-PAGEABLE = 4 << 20  # up to this size, the driver's own staging is faster than waking threads
+PAGEABLE = 8 << 20  # up to this size, the driver's own staging is faster than waking threads
 SMALL = 1 << 16  # results up to this size are copied out, not given pinned memory to keep
 
 
