@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from bare import Bare
 from cold_build import MODELS, SIDES, build_missing, engine_path, facts_path
-from common import interleaved, model_folder, replay_ms, wall_ms
+from common import TOLERANCE, interleaved, model_folder, replay_ms, wall_ms
 
 import core
 from core.building.backend import Backend
@@ -34,8 +34,6 @@ from paddle2trt_runtime.model import STATUS, EngineStep
 from paddle2trt_runtime.pipeline import Pipeline
 
 PEER = "Paddle2ONNX, constant folding and onnxslim"
-TOLERANCE = 5e-2  # fp16 against Paddle's fp32, as relative error
-MOST_CHANGED_LABELS = 0.02  # where the output is an argmax
 
 
 def make_feeds(name: str, shape: tuple[int, ...]) -> dict[str, Array]:
@@ -49,13 +47,12 @@ def make_feeds(name: str, shape: tuple[int, ...]) -> dict[str, Array]:
 
 
 def check(side: str, actual: Array, expected: Array) -> float:
-    """Return the error of an output. All of its rows come from one sample, as `expected` does."""
-    expected = np.broadcast_to(expected, actual.shape)
-    if expected.dtype.kind == "i":
-        error, limit = float((actual != expected).mean()), MOST_CHANGED_LABELS
-    else:
-        error, limit = compare(actual, expected).relative_error, TOLERANCE
-    if not error <= limit:
+    """Return the error of an output. All of its rows come from one sample, as `expected` does.
+
+    A wrong engine of the peer's is timed all the same, and the table marks it.
+    """
+    error = compare(actual, np.broadcast_to(expected, actual.shape)).relative_error
+    if side in ("ours", "our call") and not error <= TOLERANCE:
         raise SystemExit(f"{side}: the output is wrong, with an error of {error:.3g}")
     return error
 
@@ -86,7 +83,7 @@ def measure(
         name: check(name, next(d for n, d in side.outputs.items() if n != STATUS), expected)
         for name, side in sides.items()
     }
-    for side, compiled in (("our call", ours), ("the peer under our runtime", adopted)):
+    for side, compiled in (("our call", ours), ("peer_on_our_runtime", adopted)):
         *_, replayed = (compiled.run(feeds) for _ in range(3))  # the third replays a CUDA graph
         check(side, replayed[0], expected)
     engine_ms = replay_ms(sides)

@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from common import TOLERANCE
+
 RESULTS = Path(__file__).with_name("results.json")
 PAGE = Path(__file__).parents[1] / "docs/speed.md"
 TABLE = re.compile(r"^\| model \| shape \|.*\n(\|.*\n)+", re.MULTILINE)
@@ -21,6 +23,10 @@ def table(results: dict[str, Any]) -> str:
     def engine_speedups(row: dict[str, Any]) -> str:
         return times({key: row[key] for key in ("engine_speedup", "like_for_like") if key in row})
 
+    def engine_times(row: dict[str, Any]) -> str:
+        marks = {side: "" if error <= TOLERANCE else "†" for side, error in row["error"].items()}
+        return " / ".join(f"{ms:.2f}{marks[side]}" for side, ms in row["engine_ms"].items())
+
     def cells(row: dict[str, Any]) -> tuple[object, ...]:
         if "peer_error" in row:
             return row["model"], "the ONNX route fails", row["level"], *[""] * 5
@@ -28,7 +34,7 @@ def table(results: dict[str, Any]) -> str:
             row["model"],
             "x".join(map(str, row["shape"])),
             row["level"],
-            times(row["engine_ms"]),
+            engine_times(row),
             engine_speedups(row),
             times(row["call_ms"]),
             f"{row['call_speedup']:.2f}",
@@ -48,7 +54,7 @@ def chart(results: dict[str, Any], path: Path) -> None:
     rows = [row for row in results["rows"] if "peer_error" not in row]
     labels = [f"{row['model']}, batch {row['shape'][0]}, level {row['level']}" for row in rows]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "paddle2trt"})
-    figure, axes = plt.subplots(figsize=(8, 4.5), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 6), layout="constrained")
     for shift, name in ((-0.2, "engine"), (0.2, "call")):
         places = [index + shift for index in range(len(rows))]
         bars = axes.barh(places, [row[f"{name}_speedup"] for row in rows], 0.4, label=name)
