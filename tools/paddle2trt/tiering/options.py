@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any
 
 from paddle2trt_runtime.errors import ArgumentError, Error
-from paddle2trt_runtime.libraries import installed
 from paddle2trt_runtime.options import Options as Settings
 
 QUICK_LEVEL = 0
@@ -85,4 +84,6 @@ class Options:
 
 @cache
 def _default_level() -> int:
+    from paddle2trt_runtime.libraries import installed  # which brings NumPy
+
     return next((library.default_level for library in installed()), 3)
