@@ -17,8 +17,6 @@ from bare import Bare
 
 from paddle2trt_runtime.cuda import get_gpu, ok
 
-TOLERANCE = 5e-2  # fp16 against Paddle's fp32, as relative error
-
 
 def model_folder(name: str) -> Path:
     corpus = os.environ.get("PADDLE2TRT_CORPUS")

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from bare import Bare
 from cold_build import MODELS, SIDES, build_missing, engine_path, facts_path
-from common import TOLERANCE, interleaved, model_folder, replay_ms, wall_ms
+from common import interleaved, model_folder, replay_ms, wall_ms
 
 import core
 from core.building.backend import Backend
@@ -34,6 +34,7 @@ from paddle2trt_runtime.model import STATUS, EngineStep
 from paddle2trt_runtime.pipeline import Pipeline
 
 PEER = "Paddle2ONNX, constant folding and onnxslim"
+TOLERANCE = 5e-2  # fp16 against Paddle's fp32, as relative error
 
 
 def make_feeds(name: str, shape: tuple[int, ...]) -> dict[str, Array]:
@@ -152,7 +153,7 @@ def write(path: Path, hardware: dict[str, Any], rows: list[dict[str, Any]]) -> N
     timed = [row for row in rows if "peer_error" not in row]
     keys = ("engine_speedup", "like_for_like", "call_speedup") if timed else ()
     means = {key: statistics.geometric_mean(row[key] for row in timed) for key in keys}
-    results = {"hardware": hardware, "precision": "fp16", "peer": PEER}
+    results = {"hardware": hardware, "precision": "fp16", "peer": PEER, "tolerance": TOLERANCE}
     results |= {"geometric_mean": means, "rows": rows}
     others = json.loads(path.read_text()) if path.exists() else {}  # such as ocr_page.py's
     path.write_text(json.dumps(others | results, indent=1) + "\n")

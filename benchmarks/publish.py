@@ -7,8 +7,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from common import TOLERANCE
-
 RESULTS = Path(__file__).with_name("results.json")
 PAGE = Path(__file__).parents[1] / "docs/speed.md"
 TABLE = re.compile(r"^\| model \| shape \|.*\n(\|.*\n)+", re.MULTILINE)
@@ -24,7 +22,8 @@ def table(results: dict[str, Any]) -> str:
         return times({key: row[key] for key in ("engine_speedup", "like_for_like") if key in row})
 
     def engine_times(row: dict[str, Any]) -> str:
-        marks = {side: "" if error <= TOLERANCE else "†" for side, error in row["error"].items()}
+        limit = results["tolerance"]
+        marks = {side: "" if error <= limit else "†" for side, error in row["error"].items()}
         return " / ".join(f"{ms:.2f}{marks[side]}" for side, ms in row["engine_ms"].items())
 
     def cells(row: dict[str, Any]) -> tuple[object, ...]:
