@@ -47,15 +47,14 @@ def make_feeds(name: str, shape: tuple[int, ...]) -> dict[str, Array]:
     }
 
 
-def check(side: str, actual: Array, expected: Array) -> float:
-    """Return the error of an output. All of its rows come from one sample, as `expected` does.
+def error_of(actual: Array, expected: Array) -> float:
+    """Return the error of an output. All of its rows come from one sample, as `expected` does."""
+    return compare(actual, np.broadcast_to(expected, actual.shape)).relative_error
 
-    A wrong engine of the peer's is timed all the same, and the table marks it.
-    """
-    error = compare(actual, np.broadcast_to(expected, actual.shape)).relative_error
-    if side in ("ours", "our call") and not error <= TOLERANCE:
+
+def check(side: str, actual: Array, expected: Array) -> None:
+    if not (error := error_of(actual, expected)) <= TOLERANCE:
         raise SystemExit(f"{side}: the output is wrong, with an error of {error:.3g}")
-    return error
 
 
 def under_our_runtime(ours: core.Compiled, blob: bytes, bare: Bare) -> core.Compiled:
@@ -80,13 +79,19 @@ def measure(
     sides = {n: Bare(engine, feeds, 0 if n == "peer" else hot) for n, engine in engines.items()}
     script, adopted = Bare(engines["peer"], feeds), under_our_runtime(ours, blob, sides["peer"])
     captured = {name: side.capture() for name, side in sides.items()}
-    errors = {
-        name: check(name, next(d for n, d in side.outputs.items() if n != STATUS), expected)
+    outputs = {
+        name: next(data for port, data in side.outputs.items() if port != STATUS)
         for name, side in sides.items()
     }
-    for side, compiled in (("our call", ours), ("peer_on_our_runtime", adopted)):
+    # A wrong engine of the peer's is timed all the same, and the table marks it.
+    errors = {name: error_of(output, expected) for name, output in outputs.items()}
+    check("our engine", outputs["ours"], expected)
+    for side, compiled, truth in (
+        ("our call", ours, expected),
+        ("the peer under our runtime", adopted, outputs["peer"]),
+    ):
         *_, replayed = (compiled.run(feeds) for _ in range(3))  # the third replays a CUDA graph
-        check(side, replayed[0], expected)
+        check(side, replayed[0], truth)
     engine_ms = replay_ms(sides)
     calls = {
         "ours": lambda: ours.run(feeds),
