@@ -19,6 +19,14 @@ from .affine import MAX_FOLDED_TERM, Affine, Array, constant_of, is_only_read_he
 FORWARD = (*CONVOLUTIONS, "nn.convolution")
 ALL = (*FORWARD, *TRANSPOSED_2D, "pd_op.conv3d_transpose", "nn.transposed_convolution")
 MAX_KEPT_SHIFT = 1024  # leaves float16 room for the values that the shift is added to
+POINTWISE = {
+    "strides": [1, 1],
+    "paddings": [0, 0],
+    "padding_algorithm": "VALID",
+    "dilations": [1, 1],
+    "groups": 1,
+    "data_format": "NCHW",
+}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ..registry import family
 from . import filters
 from .affine import Array, is_only_read_here
 from .exactness import changes_rounding
-from .filters import Convolution
+from .filters import POINTWISE, Convolution
 from .folding import is_global_average
 
 ACTIVATIONS = ("pd_op.relu", "pd_op.relu6", "pd_op.hardswish", "pd_op.silu", "pd_op.swish")
@@ -73,16 +73,14 @@ def upsample_last(op: Op, graph: Rewriter) -> Value | None:
     if outputs * inner**2 > middle:  # shuffling the result would cost more than is saved
         return None
 
-    attrs = {name: first.attrs[name] for name in ("groups", "dilations", "data_format")}
-    attrs |= {"strides": [1, 1], "paddings": [0, 0], "padding_algorithm": "VALID"}
     spread = first.kernel.reshape(len(first.kernel), -1, 1, 1).swapaxes(0, 1)
-    blocks = Convolution(first.source, spread, first.bias.repeat(outer**2), attrs, False)
+    blocks = Convolution(first.source, spread, first.bias.repeat(outer**2), POINTWISE, False)
     active = graph.emit(between.name, blocks.emit(graph), **between.attrs)
     # Row a and column b of the first block hold row c and column d of the second.
     same = np.eye(outer)
     nested = np.einsum("mocd,aA,bB->oacbdmAB", second.kernel, same, same)
     nested = nested.reshape(-1, middle * outer**2, 1, 1)
-    pixels = Convolution(active, nested, second.bias.repeat((outer * inner) ** 2), attrs, False)
+    pixels = Convolution(active, nested, second.bias.repeat((outer * inner) ** 2), POINTWISE, False)
     return graph.emit(
         "pd_op.pixel_shuffle", pixels.emit(graph), upscale_factor=outer * inner, data_format="NCHW"
     )

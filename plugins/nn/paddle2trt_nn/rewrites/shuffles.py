@@ -17,19 +17,11 @@ from ..half import is_half
 from ..registry import family
 from . import filters
 from .affine import Array, constant_of, is_only_read_here
-from .exactness import changes_rounding, is_among
-from .filters import Convolution
+from .exactness import decides, is_among
+from .filters import POINTWISE, Convolution
 from .pointwise import ACTIVATIONS, MOVE_COST, VECTOR
 
 MAX_CHANNELS = 4 * MOVE_COST  # beyond this, multiplying by zeros costs more than the moves did
-POINTWISE = {
-    "strides": [1, 1],
-    "paddings": [0, 0],
-    "padding_algorithm": "VALID",
-    "dilations": [1, 1],
-    "groups": 1,
-    "data_format": "NCHW",
-}
 
 
 @family.converter("nn.leading_channels")
@@ -99,7 +91,6 @@ def _steps(graph: Rewriter, op: Op) -> tuple[list[Op], int] | None:
 
 
 @family.rewriter("pd_op.reshape", "pd_op.channel_shuffle")
-@changes_rounding
 def fold_shuffle(op: Op, graph: Rewriter) -> Value | None:
     """Replace shuffled branches with their sum, where each writes its own channels and zeros."""
     if not is_half(graph.precision):
@@ -115,7 +106,7 @@ def fold_shuffle(op: Op, graph: Rewriter) -> Value | None:
     if graph.uses(joined) != 1 + measures or not len(parts) == len(branches) == 2:
         return None
     channels = sum(len(layer.bias) for layer, _ in branches)
-    if channels % groups or channels > MAX_CHANNELS:
+    if channels % groups or channels > MAX_CHANNELS or decides(graph, op):
         return None
     places = np.arange(channels).reshape(-1, groups).T.ravel()
     terms = []

@@ -10,7 +10,7 @@ from ..convolution import convolution
 from ..half import fits_half, is_half
 from ..registry import family
 from .affine import is_only_read_here
-from .exactness import changes_rounding
+from .exactness import decides
 from .filters import Convolution
 
 MAX_COLOURS = 4  # an image with more channels fills the vectors of a convolution's kernels
@@ -33,7 +33,6 @@ def embedded_patches(
 
 
 @family.rewriter("pd_op.transpose")
-@changes_rounding
 def embed_patches(op: Op, graph: Rewriter) -> Value | None:
     """Make the tokens with a matrix product, in place of a convolution and a change of layout."""
     flat = graph.producer(op.operands[0], "pd_op.flatten") if is_half(graph.precision) else None
@@ -44,6 +43,8 @@ def embed_patches(op: Op, graph: Rewriter) -> Value | None:
         return None
     of_pixels = (flat.attrs["start_axis"] % 4, flat.attrs["stop_axis"] % 4) == (2, 3)
     if not of_pixels or layer.kernel.shape[1] > MAX_COLOURS or not fits_half(*layer.weights):
+        return None
+    if decides(graph, op):
         return None
     weights = (graph.constant(data, "float32") for data in layer.weights)
     return graph.emit("nn.embedded_patches", layer.source, *weights, window=dict(layer.attrs))
