@@ -98,7 +98,9 @@ class Sweep:
         pairs = list(zip(old, new, strict=False))
         for before, after in pairs:
             if not isinstance(after, Value) or after is before:
-                raise Error(f"it returned {after!r}, which is not a value that can replace one")
+                raise Error(
+                    f"it returned {after!r}, which is not a value that can replace a result"
+                )
             if after.dtype is not None and before.dtype is not None and after.dtype != before.dtype:
                 raise Error(f"it replaced a {before.dtype} result with a {after.dtype} value")
         return pairs

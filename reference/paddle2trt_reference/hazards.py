@@ -66,23 +66,23 @@ def wrong_fusions(flow: Flow, shape: Shapes, half: bool) -> Iterator[tuple[Tenso
 
 def _packs_attention(flow: Flow, shape: Shapes, tensor: Tensor) -> bool:
     """Queries, keys and values that are cut from one product are wrong at a static batch of 1."""
-    cuts = [layer for layer in _past(flow, tensor, "SHUFFLE") if layer.type == "SLICE"]
+    cuts = [layer for layer in _past_shuffles(flow, tensor) if layer.type == "SLICE"]
     sizes = (zip(shape(cut.operands[0]), shape(cut.outputs[0]), strict=True) for cut in cuts)
-    ends = ({layer.type for layer in _past(flow, cut.outputs[0], "SHUFFLE")} for cut in cuts)
+    ends = ({layer.type for layer in _past_shuffles(flow, cut.outputs[0])} for cut in cuts)
     thirds = len(cuts) == 3 and all((3, 1) in pairs for pairs in sizes)
     return thirds and all("MATRIX_MULTIPLY" in end for end in ends)
 
 
-def _past(flow: Flow, tensor: Tensor, *passed: str) -> Iterator[Layer]:
-    """Yield the first layers after `tensor` whose type is not one of `passed`."""
-    pending, seen = [tensor], set[Layer]()
+def _past_shuffles(flow: Flow, tensor: Tensor) -> set[Layer]:
+    """Return the layers that read `tensor`, as it is or through shuffles."""
+    found, pending = set[Layer](), [tensor]
     while pending:
-        for reader in (one for one in flow.readers[pending.pop()] if one not in seen):
-            seen.add(reader)
-            if reader.type in passed:
+        for reader in flow.readers[pending.pop()]:
+            if reader.type == "SHUFFLE":
                 pending.append(reader.outputs[0])
             else:
-                yield reader
+                found.add(reader)
+    return found
 
 
 def _reduces_a_square(shape: Shapes, layer: Layer, reader: Layer) -> bool:

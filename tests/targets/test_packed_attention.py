@@ -18,28 +18,28 @@ def heads_first(x, head):
 
 
 def by_part(qkv, head):
-    return qkv.reshape([0, 0, qkv.shape[-1] // (HEADS * head), HEADS, head])
+    return qkv.reshape([0, 0, 3, HEADS, head])
 
 
 FORMS = {
-    "index": lambda qkv, head, n: [
-        moved[i] for moved in [by_part(qkv, head).transpose([2, 0, 3, 1, 4])] for i in range(n)
+    "index": lambda qkv, head: [
+        moved[i] for moved in [by_part(qkv, head).transpose([2, 0, 3, 1, 4])] for i in range(3)
     ],
-    "unbind": lambda qkv, head, _: by_part(qkv, head).transpose([2, 0, 3, 1, 4]).unbind(0),
-    "unbind_first": lambda qkv, head, _: [
+    "unbind": lambda qkv, head: by_part(qkv, head).transpose([2, 0, 3, 1, 4]).unbind(0),
+    "unbind_first": lambda qkv, head: [
         x.transpose([0, 2, 1, 3]) for x in by_part(qkv, head).unbind(2)
     ],
-    "split_moved": lambda qkv, head, n: [
-        x.squeeze(0) for x in by_part(qkv, head).transpose([2, 0, 3, 1, 4]).split(n, 0)
+    "split_moved": lambda qkv, head: [
+        x.squeeze(0) for x in by_part(qkv, head).transpose([2, 0, 3, 1, 4]).split(3, 0)
     ],
-    "split_columns": lambda qkv, head, n: [heads_first(x, head) for x in qkv.split(n, -1)],
-    "split_heads": lambda qkv, head, n: heads_first(qkv, n * head).split(n, -1),
+    "split_columns": lambda qkv, head: [heads_first(x, head) for x in qkv.split(3, -1)],
+    "split_heads": lambda qkv, head: heads_first(qkv, 3 * head).split(3, -1),
 }
 
 
 def attention(form, head, scales_queries=False):
     def function(x, weights, bias):
-        q, k, v = FORMS[form](x @ weights + bias, head, 3)
+        q, k, v = FORMS[form](x @ weights + bias, head)
         keys = k.transpose([0, 1, 3, 2])
         scores = (q * head**-0.5) @ keys if scales_queries else q @ keys * head**-0.5
         return (F.softmax(scores) @ v).transpose([0, 2, 1, 3]).flatten(2)
