@@ -47,7 +47,7 @@ class Library:
 
     @property
     def default_level(self) -> int:
-        """The optimization level. On 8.6, its own 3 takes twice as long as 2 and gains nothing."""
+        """The optimization level. On 8.6, level 3 builds more slowly and has gained at most 2%."""
         return 2 if self.generation < (10, 0) else 3
 
     def loads(self, module: str, release: str) -> bool:
