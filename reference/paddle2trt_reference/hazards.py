@@ -32,6 +32,7 @@ class Trail(Flag):
     PAIR = auto()  # a softmax over two gives 1/2 if it is fused with a mean of rows
     TWIN = auto()  # in float16, products of one tensor come out wrong in a concatenation
     SELECTED = auto()  # a kernel that selects and quantizes gives its levels in a wrong format
+    ATTENDED = auto()  # in float16, the product of a softmax's weights, which may lose a factor
 
 
 def wrong_fusions(flow: Flow, shape: Shapes, half: bool) -> Iterator[tuple[Tensor, list[Layer]]]:
@@ -57,6 +58,7 @@ def wrong_fusions(flow: Flow, shape: Shapes, half: bool) -> Iterator[tuple[Tenso
                 if shared
                 or _endangers(trail, reader)
                 or (packs and reader.type != "SHAPE")
+                or (half and _scales_attention(flow, trail, reader))
                 or _reduces_a_square(shape, layer, reader)
                 or (factors and _merges_extremes(factors, _factors(flow, reader)))
             ]
@@ -71,6 +73,25 @@ def _packs_attention(flow: Flow, shape: Shapes, tensor: Tensor) -> bool:
     ends = ({layer.type for layer in _past_shuffles(flow, cut.outputs[0])} for cut in cuts)
     thirds = len(cuts) == 3 and all((3, 1) in pairs for pairs in sizes)
     return thirds and all("MATRIX_MULTIPLY" in end for end in ends)
+
+
+def _scales_attention(flow: Flow, trail: Trail, reader: Layer) -> bool:
+    """A factor beside attention's last product is folded into it, and the fused kernel has none."""
+    if Trail.SCALED in trail and _attends(flow, reader):
+        return True
+    return Trail.ATTENDED in trail and _scales(flow, reader)
+
+
+def _attends(flow: Flow, layer: Layer) -> bool:
+    """Say whether it is a matrix product of a softmax's result, perhaps moved or scaled."""
+    pending = list(layer.operands) if layer.type == "MATRIX_MULTIPLY" else []
+    while pending:
+        source = flow.producer.get(pending.pop())
+        if source and source.type == "SOFTMAX":
+            return True
+        if source and (source.type in VIEWS or _scales(flow, source)):
+            pending += source.operands[: 1 if source.type in VIEWS else 2]
+    return False
 
 
 def _past_shuffles(flow: Flow, tensor: Tensor) -> set[Layer]:
@@ -131,19 +152,17 @@ def _trail(flow: Flow, shape: Shapes, layer: Layer, trails: dict[Tensor, Trail])
     ]
     if layer.type == "MATRIX_MULTIPLY":
         products = sum(one.type == layer.type for one in flow.readers[layer.operands[0]])
-        return Trail.PRODUCT | (Trail.TWIN if products > 1 else Trail.NONE)
+        attended = Trail.ATTENDED if _attends(flow, layer) else Trail.NONE
+        return Trail.PRODUCT | attended | (Trail.TWIN if products > 1 else Trail.NONE)
     if layer.type == "SELECT":
         return Trail.SELECTED
     if layer.type == "ELEMENTWISE":
-        constants = (flow.made_by(tensor, "CONSTANT") for tensor in layer.operands)
-        by_number = any(source and math.prod(source.attrs["shape"]) == 1 for source in constants)
-        scaled = by_number and (layer.attrs["op"] in ("PROD", "DIV") or _negates(flow, layer))
         kept = (before[0] | before[1]) & (Trail.PRODUCT | Trail.TWIN)
-        return kept | (Trail.SCALED if scaled else Trail.NONE)
+        return kept | (Trail.SCALED if _scales(flow, layer) else Trail.NONE)
     if layer.type in ("SHUFFLE", "SLICE"):
         reshapes = layer.type == "SHUFFLE" and layer.attrs.get("reshape_dims", ()) is not None
         product = reshapes and before[0] & (Trail.PRODUCT | Trail.RESHAPED_PRODUCT)
-        kept = before[0] & (Trail.SCALED | Trail.TWIN)
+        kept = before[0] & (Trail.SCALED | Trail.TWIN | Trail.ATTENDED)
         return kept | (Trail.RESHAPED_PRODUCT if product else Trail.NONE)
     # The fault also shows where a softmax is spelled out with a maximum and a sum.
     if layer.type == "SOFTMAX" or (layer.type == "REDUCE" and layer.attrs["op"] != "PROD"):
@@ -151,6 +170,15 @@ def _trail(flow: Flow, shape: Shapes, layer: Layer, trails: dict[Tensor, Trail])
         count = math.prod(size for axis, size in sizes if layer.attrs["axes"] >> axis & 1)
         return Trail.PAIR if count == 2 else Trail.NONE
     return before[0] if layer.type in TRANSPARENT else Trail.NONE
+
+
+def _scales(flow: Flow, layer: Layer) -> bool:
+    """Say whether it multiplies a whole tensor by one constant number."""
+    if layer.type != "ELEMENTWISE":
+        return False
+    constants = (flow.made_by(tensor, "CONSTANT") for tensor in layer.operands)
+    by_number = any(source and math.prod(source.attrs["shape"]) == 1 for source in constants)
+    return by_number and (layer.attrs["op"] in ("PROD", "DIV") or _negates(flow, layer))
 
 
 def _negates(flow: Flow, layer: Layer) -> bool:
