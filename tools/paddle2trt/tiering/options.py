@@ -79,11 +79,13 @@ class Options:
     @property
     def level(self) -> int:
         """The optimization level of the tuned tier."""
-        return _default_level() if self.optimization_level is None else self.optimization_level
+        given = self.optimization_level
+        return _default_level(self.trt_version) if given is None else given
 
 
 @cache
-def _default_level() -> int:
+def _default_level(trt_version: str | None) -> int:
     from paddle2trt_runtime.libraries import installed  # which brings NumPy
 
-    return next((library.default_level for library in installed()), 3)
+    rtx = str(trt_version).strip().lower() == "rtx"
+    return next((library.default_level for library in installed() if library.rtx or not rtx), 3)
