@@ -6,10 +6,13 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from paddle2trt_runtime.errors import ArgumentError, Error
 from paddle2trt_runtime.options import Options as Settings
+
+if TYPE_CHECKING:
+    from paddle2trt_runtime.libraries import Library
 
 QUICK_LEVEL = 0
 # What `core.compile` gets as it is.
@@ -77,15 +80,21 @@ class Options:
         return self.precision in ("fp16", "int8")
 
     @property
+    def library(self) -> Library | None:
+        """The installed TensorRT that is expected to build the engines."""
+        return _library(self.trt_version)
+
+    @property
     def level(self) -> int:
         """The optimization level of the tuned tier."""
-        given = self.optimization_level
-        return _default_level(self.trt_version) if given is None else given
+        if self.optimization_level is not None:
+            return self.optimization_level
+        return self.library.default_level if self.library else 3
 
 
 @cache
-def _default_level(trt_version: str | None) -> int:
+def _library(trt_version: str | None) -> Library | None:
     from paddle2trt_runtime.libraries import installed  # which brings NumPy
 
     rtx = str(trt_version).strip().lower() == "rtx"
-    return next((library.default_level for library in installed() if library.rtx or not rtx), 3)
+    return next((library for library in installed() if library.rtx or not rtx), None)

@@ -319,10 +319,8 @@ def _import_libraries(options: Options) -> None:
     """An import holds the GIL, so it is better paid for with the model than during a call."""
     with contextlib.suppress(Error, ImportError):
         cuda.driver()
-        for library in libraries.installed():
-            if library.rtx or options.trt_version != "rtx":
-                libraries.bindings_for(library)
-                break
+        if options.library:
+            libraries.bindings_for(options.library)
 
 
 def _after_fork() -> None:
