@@ -17,7 +17,6 @@ from paddle2trt.adapters.recording import RECORDING, MismatchError, Recording, R
 from paddle2trt.tiering import log
 from paddle2trt.tiering.dispatcher import Dispatcher
 from paddle2trt.tiering.engine_store import EngineStore
-from paddle2trt.tiering.locks import PerProcessLock
 from paddle2trt.tiering.predictors import PartPredictor
 from paddle2trt_compiler.baseline.compose import chained
 from paddle2trt_compiler.baseline.models import BaselineModel
@@ -27,6 +26,7 @@ from paddle2trt_compiler.loader.model import LoadedModel
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.fallback import pir
+from paddle2trt_runtime.forks import PerProcessLock
 
 Shape = tuple[int | None, ...]
 Inputs = Mapping[str, tuple[str, Shape]]

@@ -17,13 +17,13 @@ from paddle2trt.dropin.predictors import Predictor
 from paddle2trt.tiering import log
 from paddle2trt.tiering.dispatcher import Dispatcher, sharing_key
 from paddle2trt.tiering.engine_store import EngineStore
-from paddle2trt.tiering.locks import PerProcessLock
 from paddle2trt.tiering.options import jit_options
 from paddle2trt.tiering.pool.forkserver import SERVER
 from paddle2trt.tiering.stats import Stats
 from paddle2trt_compiler.loader.model import LoadedModel
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.fallback import pir
+from paddle2trt_runtime.forks import PerProcessLock
 
 # Predictors of one model share its engines, and its stats outlast them.
 _dispatchers: WeakValueDictionary[Any, Dispatcher] = WeakValueDictionary()

@@ -16,7 +16,6 @@ from paddle2trt.layers.weights import Weights
 from paddle2trt.tiering import log
 from paddle2trt.tiering.dispatcher import Dispatcher, sharing_key
 from paddle2trt.tiering.engine_store import EngineStore
-from paddle2trt.tiering.locks import PerProcessLock
 from paddle2trt.tiering.options import jit_options
 from paddle2trt.tiering.stats import NO_CALL, Stats
 from paddle2trt_compiler.baseline.legacy_rewrites import lost_meaning
@@ -26,6 +25,7 @@ from paddle2trt_compiler.loader.model_files import Snapshot
 from paddle2trt_compiler.loader.paddlex_config import Config
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
+from paddle2trt_runtime.forks import PerProcessLock
 
 RANGES = ("shapes", "values", "hot_shapes")
 

@@ -13,13 +13,13 @@ from paddle2trt.layers.structures import Structure
 from paddle2trt.layers.traces import EagerCall, Trace, input_names, shapes_of
 from paddle2trt.layers.variants import Variants
 from paddle2trt.tiering import log
-from paddle2trt.tiering.locks import PerProcessLock
 from paddle2trt.tiering.stats import NO_CALL, Stats
 from paddle2trt_compiler.options import Options
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.fallback import pir
 from paddle2trt_runtime.fallback.executor import to_numpy
+from paddle2trt_runtime.forks import PerProcessLock
 
 STATEFUL = "its forward changes a weight, an attribute or a global, which an engine would not do"
 BUSY = "it was being traced in another thread"

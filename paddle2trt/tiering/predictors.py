@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from paddle2trt.tiering.locks import PerProcessLock
 from paddle2trt_compiler.baseline.compose import chained, program_of
 from paddle2trt_compiler.baseline.legacy_program import LegacyProgram, has_gpu_ops
 from paddle2trt_compiler.baseline.models import BaselineModel
@@ -18,6 +17,7 @@ from paddle2trt_compiler.loader.model_files import VAR_TYPES
 from paddle2trt_runtime.dtypes import BFLOAT16, Array
 from paddle2trt_runtime.fallback import pir, unfused
 from paddle2trt_runtime.fallback.executor import PaddleError, paddle_errors
+from paddle2trt_runtime.forks import PerProcessLock
 from paddle2trt_runtime.format.tensor_specs import TensorSpec
 from paddle2trt_runtime.install_hints import release_numbers
 

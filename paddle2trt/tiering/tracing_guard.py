@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from paddle2trt.tiering.locks import PerProcessLock
 from paddle2trt.tiering.predictors import PaddleTier
 from paddle2trt_compiler.baseline.checks import Check
 from paddle2trt_compiler.baseline.compose import baseline_of
 from paddle2trt_compiler.baseline.perturbation import PRECISIONS
 from paddle2trt_compiler.loader.model import LoadedModel
 from paddle2trt_runtime.dtypes import Array
+from paddle2trt_runtime.forks import PerProcessLock
 
 COMPARED_CALLS = 3  # more than one, since the first is often a blank that warms up
 

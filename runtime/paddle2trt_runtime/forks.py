@@ -45,3 +45,13 @@ class ForkLock:
     def __exit__(self, *_: object) -> None:
         self._holders.pop()
         self._lock.release()
+
+
+class PerProcessLock:
+    """A forked child gets a lock of its own, since the thread that held the parent's is gone."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.Lock] = {}
+
+    def __call__(self) -> threading.Lock:
+        return self._locks.setdefault(depth, threading.Lock())
