@@ -132,7 +132,7 @@ class EngineSet:
 
     def _describe(self, engine: LoadedEngine) -> dict[str, Any]:
         facts, gpu = engine.describe(), engine.pipeline.gpu
-        has_tf32 = gpu is not None and float(gpu.capability) >= cuda.AMPERE
+        has_tf32 = gpu is not None and not cuda.is_before_ampere(gpu)
         return facts | {"tf32": (self._tf32 or facts["precision"] == "tf32") if has_tf32 else None}
 
     def _update_stats(self) -> None:

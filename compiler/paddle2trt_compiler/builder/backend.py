@@ -12,7 +12,7 @@ from paddle2trt_compiler.targets.api_adapter import ApiAdapter
 from paddle2trt_compiler.targets.target import Target
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.forks import ForkLock
-from paddle2trt_runtime.gpu.cuda import AMPERE, Gpu, get_gpu, is_turing
+from paddle2trt_runtime.gpu.cuda import Gpu, get_gpu, is_before_ampere, is_turing
 from paddle2trt_runtime.gpu.libraries import Library
 
 _building = ForkLock("a build had begun")  # a builder serves one network at a time
@@ -52,11 +52,11 @@ class Backend:
         return not self.reference and self._is_ampere_or_later()
 
     def _is_ampere_or_later(self) -> bool:
-        return self.gpu is None or float(self.gpu.capability) >= AMPERE
+        return self.gpu is None or not is_before_ampere(self.gpu)
 
     def for_mixed_fleet(self) -> Backend:
         """Return the backend that builds engines for Ampere and every later GPU."""
-        if self.gpu and not self.reference and not self._is_ampere_or_later():
+        if self.gpu and not self.reference and is_before_ampere(self.gpu):
             raise Error(
                 "hardware_compatible builds for Ampere and later GPUs, and only on one of those. "
                 f"This is {self.gpu.name} ({self.gpu.capability}).\nBuild on a newer GPU."

@@ -21,7 +21,7 @@ from paddle2trt_compiler.tensor.traits import TargetTraits
 from paddle2trt_runtime.dtypes import BFLOAT16, Array
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.execution.feeds import read_feeds
-from paddle2trt_runtime.gpu.cuda import AMPERE
+from paddle2trt_runtime.gpu.cuda import AMPERE, is_before_ampere
 
 
 class Compilation:
@@ -58,7 +58,7 @@ class Compilation:
     def check_gpu(self, backend: Backend) -> None:
         """Refuse bfloat16 on a GPU that lacks it, where the builder's error would blame an op."""
         gpu, ends = backend.gpu, (*self.graph.block.args, *self.graph.block.outputs)
-        if gpu is None or backend.reference or float(gpu.capability) >= AMPERE:
+        if gpu is None or backend.reference or not is_before_ampere(gpu):
             return
         cause = f"needs compute capability {AMPERE}, and {gpu.name} has {gpu.capability}."
         if self.options.precision == "bf16":

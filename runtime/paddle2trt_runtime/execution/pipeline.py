@@ -22,7 +22,7 @@ from paddle2trt_runtime.execution.slots import SlotPool, Step
 from paddle2trt_runtime.execution.steps import deliver, device_tensors, run_steps
 from paddle2trt_runtime.format.model import EngineStep, Model, PaddleStep
 from paddle2trt_runtime.gpu import graphs, tensorrt_plugins
-from paddle2trt_runtime.gpu.cuda import AMPERE, Gpu, check_process, get_gpu
+from paddle2trt_runtime.gpu.cuda import Gpu, check_process, get_gpu, is_before_ampere
 from paddle2trt_runtime.gpu.libraries import Library, bindings_for, installed
 from paddle2trt_runtime.gpu.pinned_pool import is_input_array
 from paddle2trt_runtime.install_hints import DOCTOR
@@ -248,7 +248,7 @@ def _library(built_with: dict[str, Any], origin: str) -> Library:
 
 
 def _check_gpu(built_with: dict[str, Any], gpu: Gpu, origin: str) -> None:
-    if built_with["capability"] is None and float(gpu.capability) < AMPERE:
+    if built_with["capability"] is None and is_before_ampere(gpu):
         raise Error(
             f"{origin} was built for Ampere and later GPUs, where this is {gpu.name} "
             f"({gpu.capability}).\nCompile the model again on this GPU."

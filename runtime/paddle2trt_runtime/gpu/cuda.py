@@ -19,7 +19,7 @@ from paddle2trt_runtime.gpu.pinned_pool import PinnedPool
 from paddle2trt_runtime.install_hints import DOCTOR
 
 TURING = "7.5"  # TensorRT-RTX's portable engines leave out GPUs of this compute capability
-AMPERE = 8.0  # the compute capability that brought TF32 and portable engines
+AMPERE = 8.0  # the compute capability that brought TF32, bfloat16 and portable engines
 MAX_DEFERRED = 1 << 20  # bytes of a dropped result that may wait to be freed
 MAX_IDLE = 1 << 28  # bytes of unused device memory that a memory pool keeps
 NO_MEMORY = (
@@ -58,6 +58,10 @@ def device_count() -> int:
 def is_turing(index: int) -> bool:
     """Say whether there is a GPU `index`, and it needs TensorRT-RTX engines of its own."""
     return index in range(device_count()) and _capability(ok(driver().cuDeviceGet(index))) == TURING
+
+
+def is_before_ampere(gpu: Gpu) -> bool:
+    return float(gpu.capability) < AMPERE
 
 
 def _attribute(device: Any, name: str) -> int:
