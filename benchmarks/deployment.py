@@ -1,4 +1,4 @@
-"""Deploying on a GPU: a cache hit, a saved model without Paddle, and many threads."""
+"""Deploying on a GPU: a saved model without Paddle, and many threads."""
 
 from __future__ import annotations
 
@@ -24,15 +24,6 @@ from paddle2trt_runtime.gpu.cuda import get_gpu
 THREADS, CALLS, ROUNDS = 8, 20_000, 10
 SHAPES = [(batch, 3, 48, width) for batch in (1, 2, 3, 4) for width in range(64, 264, 4)]
 SOAK_RANGE = (SHAPES[0], (2, 3, 48, 192), SHAPES[-1])
-CACHED = """
-import sys, time, importlib, paddle, core, core.api
-from paddle2trt_runtime.gpu.libraries import installed
-importlib.import_module(installed()[0].module)
-start = time.perf_counter()
-core.compile(sys.argv[1], shapes={"x": (1, 3, 224, 224)}, precision="fp16",
-             optimization_level=int(sys.argv[2]))
-print(time.perf_counter() - start)
-"""
 WITHOUT_PADDLE = """
 import sys
 sys.modules["paddle"] = None
@@ -44,12 +35,6 @@ np.save(sys.argv[3], core.load(sys.argv[1]).run(dict(np.load(sys.argv[2])))[0])
 def python(script: str, *arguments: object) -> str:
     command = [sys.executable, "-c", script, *map(str, arguments)]
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-
-
-def cache_hit(level: int) -> dict[str, object]:
-    """Time `core.compile` in new processes, CUDA's start included. The first may have to build."""
-    first, *hits = (float(python(CACHED, model_folder("ResNet50"), level)) for _ in range(3))
-    return {"first_s": first, "hit_s": hits}
 
 
 def compile_whole(name: str, shapes: object) -> core.Compiled:
@@ -143,12 +128,10 @@ def threads(level: int, count: int = 4, calls: int = 500) -> dict[str, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("check", choices=("cache", "without-paddle", "soak", "threads"))
+    parser.add_argument("check", choices=("without-paddle", "soak", "threads"))
     parser.add_argument("--level", type=int, default=2, help="ResNet50's optimization level")
     arguments = parser.parse_args()
-    if arguments.check == "cache":
-        result = cache_hit(arguments.level)
-    elif arguments.check == "soak":
+    if arguments.check == "soak":
         result = soak(compile_whole("PP-OCR_cls_trained", SOAK_RANGE))
     elif arguments.check == "threads":
         result = threads(arguments.level)

@@ -18,7 +18,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import call_paths  # noqa: F401
 import compile_paths  # noqa: F401
 from path_cases import CASES, Job, Work, perceptron
 

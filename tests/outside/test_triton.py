@@ -1,16 +1,12 @@
 """Exported models in a real Triton server, which listens on the loopback address."""
 
-import contextlib
 import os
-import shutil
-import socket
-import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
 import paddle
 import pytest
+import triton_server
 from numpy.testing import assert_allclose, assert_array_equal
 
 import core
@@ -21,12 +17,11 @@ pytestmark = pytest.mark.skipif(not ENVIRONMENT, reason="run `make test-triton`"
 http = pytest.importorskip("tritonclient.http") if ENVIRONMENT else None
 ROWS = ((1, 4), (2, 4), (8, 4))
 TABLE = np.arange(30, dtype="float32").reshape(10, 3)
-WHERE = "from sysconfig import *; print(get_path('purelib')); print(get_config_var('LIBDIR'))"
 
 
 class Server:
-    def __init__(self, folder, port):
-        self.repository, self.log = folder / "models", folder / "log"
+    def __init__(self, repository, port):
+        self.repository = repository
         self.client = http.InferenceServerClient(f"127.0.0.1:{port}", concurrency=8)
 
     def serve(self, name, model, **options):
@@ -57,47 +52,11 @@ def outputs(request):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    folder, prefix = tmp_path_factory.mktemp("triton"), Path(ENVIRONMENT)
-    site, libraries = subprocess.check_output(
-        [prefix / "bin/python", "-c", WHERE], text=True
-    ).splitlines()
-    home = Path(site, "pytriton/tritonserver")
-    stub = home / "python_backend_stubs" / Path(site).parent.name.removeprefix("python")
-    shutil.copy(stub / "triton_python_backend_stub", home / "backends/python")
-    (folder / "models").mkdir()
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [home / "bin/tritonserver", f"--model-repository={folder / 'models'}"]
-    command += [f"--backend-directory={home / 'backends'}", "--model-control-mode=explicit"]
-    command += ["--http-address=127.0.0.1", f"--http-port={port}", "--disable-auto-complete-config"]
-    command += ["--allow-grpc=false", "--allow-metrics=false"]
-    paths = [
-        libraries,
-        f"{prefix}/lib",
-        f"{site}/nvidia_pytriton.libs",
-        os.environ.get("LD_LIBRARY_PATH"),
-    ]
-    own = {
-        "PATH": f"{prefix}/bin:{os.environ['PATH']}",
-        "LD_LIBRARY_PATH": ":".join(filter(None, paths)),
-    }
-    found = Server(folder, port)
-    with found.log.open("w") as log:
-        process = subprocess.Popen(command, env=os.environ | own, stdout=log, stderr=log)
-    try:
-        for _ in range(600):
-            assert process.poll() is None, found.log.read_text()
-            with contextlib.suppress(OSError):
-                if found.client.is_server_ready():
-                    break
-            time.sleep(0.1)
-        yield found
-    finally:
-        process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(60)
-        process.kill()
+    folder = tmp_path_factory.mktemp("triton")
+    (repository := folder / "models").mkdir()
+    arguments = Path(ENVIRONMENT), repository, folder / "log", "--model-control-mode=explicit"
+    with triton_server.running(*arguments) as port:
+        yield Server(repository, port)
 
 
 @pytest.fixture(params=["reference", "cuda"])
