@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from paddle2trt.dropin.hooks import OPTIONS
+from paddle2trt.layers import write_log
 from paddle2trt.layers.settling import CHANGED, Settling
 from paddle2trt.layers.weights import Weights
 from paddle2trt.tiering import log
@@ -55,6 +56,7 @@ class LiveModel:
     """Its engines are built from the weights as they are, and answer only while they stay so."""
 
     def __init__(self, graph: Graph, input_names: Sequence[str]) -> None:
+        write_log.start()
         self.graph, self.input_names = graph, list(input_names)
         self._options = jit_options(OPTIONS | _own_ranges(input_names))
         self.stats = _stats_of(str(graph.path), self._options.precision)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from paddle2trt.layers import structures, tensors
+from paddle2trt.layers import structures, tensors, write_log
 from paddle2trt.layers.settling import CHANGED, Settling
 from paddle2trt.layers.state import State
 from paddle2trt.layers.structures import Structure
@@ -40,6 +40,7 @@ class Call(NamedTuple):
 
 class EagerDispatcher:
     def __init__(self, layer: Any, options: Options) -> None:
+        write_log.start()
         self.layer, self._options = layer, options
         self.stats = Stats(type(layer).__name__, options.precision)
         self.stats.update(reason=NO_CALL)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from paddle2trt.layers import write_log
+from paddle2trt.layers import allocations, write_log
 from paddle2trt_runtime.fallback import pir
 
 WHOLE_BYTES = 1 << 20  # weights that add up to no more are compared in full on every call
@@ -23,15 +23,18 @@ class Weights:
     """It watches eager tensors, or the `DenseTensor`s of a scope.
 
     A tensor is suspect if its address or `inplace_version` has moved, or if the write log has it.
-    After `seal`, a suspect whose contents are the same counts as unchanged. Host memory is also
-    compared directly, for writes that pass Paddle by, as through a NumPy view.
+    After `seal`, a suspect whose contents are the same counts as unchanged. A tensor that has an
+    alias, such as a NumPy array, is compared in full on every call.
     """
 
     def __init__(self, tensors: Sequence[Any]) -> None:
         write_log.start()
         self.tensors, self._digests = list(tensors), list[bytes]()
-        self._eager = not any(isinstance(one, pir.native().DenseTensor) for one in tensors)
-        self._address = operator.methodcaller("data_ptr") if self._eager else _dense_address
+        if any(isinstance(one, pir.native().DenseTensor) for one in tensors):
+            self._address, self._counters = _dense_address, list(map(_counter_of, tensors))
+        else:
+            reader = write_log.address_reader(pir.native().eager.Tensor)
+            self._address, self._counters = reader, self.tensors
         self._marks = _Marks(self)
 
     def seal(self) -> None:
@@ -51,9 +54,13 @@ class Weights:
     def _are_unchanged(self) -> bool:
         marks = self._marks
         if marks.entry is write_log.latest() and marks.numbers == self.numbers():
+            if marks.has_lost_an_alias():
+                fresh = _Marks(self)
+                if marks.memory_is_unchanged() and marks.entry is write_log.latest():
+                    self._marks = fresh
             return marks.memory_is_unchanged()
         entry, numbers = write_log.latest(), self.numbers()
-        suspects = marks.written()
+        suspects = marks.overlap(write_log.since(marks.entry))
         for then, now in zip(marks.numbers, numbers, strict=True):
             suspects |= np.array(list(map(operator.ne, then, now)), bool)
         if not suspects.any():
@@ -63,15 +70,15 @@ class Weights:
             return False
         fresh = _Marks(self)
         suspects |= np.array(list(map(operator.ne, marks.heads, fresh.heads)), bool)
+        suspects |= marks.aliased
         if any(_digest(self.tensors[i]) != self._digests[i] for i in np.flatnonzero(suspects)):
             return False
         self._marks = fresh
         return True
 
     def numbers(self) -> list[list[int]]:
-        """Return the addresses of the tensors, and their versions if they have any."""
-        readers = (self._address, _version) if self._eager else (self._address,)
-        return [list(map(read, self.tensors)) for read in readers]
+        """Return the addresses of the tensors, and their versions."""
+        return [list(map(self._address, self.tensors)), list(map(_version, self._counters))]
 
 
 class _Marks:
@@ -90,23 +97,51 @@ class _Marks:
         ]
         self.heads = list(map(bytes, self._views))
         self._joined = b"".join(self.heads)
+        self.aliased = self.overlap(write_log.pointed_to())
+        self.aliased |= np.array(allocations.are_shared(weights.tensors), bool)
+        self._aliased = [weights.tensors[index] for index in np.flatnonzero(self.aliased)]
+        self._use_counts = list(map(allocations.use_count, self._aliased))
+        self._copies = [bytearray(_contents(one)) for one in self._aliased]
+
+    def has_lost_an_alias(self) -> bool:
+        return any(map(operator.lt, map(allocations.use_count, self._aliased), self._use_counts))
 
     def memory_is_unchanged(self) -> bool:
         """The tensors must still have their addresses."""
-        return b"".join(self._views) == self._joined
+        same_copies = all(map(operator.eq, self._copies, map(_contents, self._aliased)))
+        return same_copies and b"".join(self._views) == self._joined
 
-    def written(self) -> Any:
-        """Return, for each tensor, whether the log has a write into it."""
-        spans = sorted(write_log.since(self.entry))
+    def overlap(self, spans: list[write_log.Span]) -> Any:
+        """Return, for each tensor, whether one of the spans reaches into it."""
         if not spans or write_log.EVERYWHERE in spans:
             return np.full(len(self._starts), bool(spans))
-        starts, ends = np.array(spans, np.int64).T
-        before = np.searchsorted(starts, self._ends)  # how many writes begin before each one ends
+        starts, ends = np.array(sorted(spans), np.int64).T
+        before = np.searchsorted(starts, self._ends)  # how many spans begin before each one ends
         return (before > 0) & (np.maximum.accumulate(ends)[before - 1] > self._starts)
 
 
 def _dense_address(tensor: Any) -> int:
-    return tensor._ptr() if tensor._is_initialized() else 0
+    return write_log.address_reader(type(tensor))(tensor) if tensor._is_initialized() else 0
+
+
+def _counter_of(dense: Any) -> Any:
+    """Return an eager tensor without memory, whose version counts writes through others of it."""
+    native, tracer = pir.native(), pir.paddle().base.framework._dygraph_tracer()
+    native._switch_tracer(tracer or native.Tracer())  # for this thread. Static mode has none
+    try:
+        counter = native.eager.Tensor(dense, dense._place())
+    finally:
+        native._switch_tracer(tracer)
+    counter.get_tensor()._clear()
+    return counter
+
+
+def _contents(tensor: Any) -> Any:
+    """Return a buffer of the tensor's bytes, which is a copy only for a tensor on a GPU."""
+    start, end = write_log.span_of(tensor)
+    if end > start and _is_on_host(tensor):
+        return np.frombuffer((ctypes.c_char * (end - start)).from_address(start), np.uint8).data
+    return np.array(tensor).tobytes() if end > start else b""
 
 
 def _is_on_host(tensor: Any) -> bool:
@@ -117,8 +152,10 @@ def _is_on_host(tensor: Any) -> bool:
 def _digest(tensor: Any) -> bytes:
     if not tensor._is_initialized():
         return b""
-    data = np.array(tensor, order="C")
-    place = getattr(tensor, "place", None)  # an Executor moves a scope's tensors as it likes
-    digest = hashlib.sha256(f"{data.dtype}{data.shape}{place}".encode())
-    digest.update(data.reshape(-1).view(np.uint8).data)
+    if isinstance(tensor, pir.native().DenseTensor):  # an Executor moves those as it likes
+        layout = f"{tensor._dtype()}{tensor.shape()}"
+    else:
+        layout = f"{tensor.dtype}{tensor.shape}{tensor.strides}{tensor.place}"
+    digest = hashlib.sha256(layout.encode())
+    digest.update(_contents(tensor))
     return digest.digest()
