@@ -21,8 +21,8 @@ import numpy as np
 from paddle2trt.dropin import trt_cache
 from paddle2trt.dropin.configs import OPTIONS_SUFFIX, workspace_option
 from paddle2trt_compiler.loader import legacy, model_files
-from paddle2trt_compiler.loader.dy2static import mode_kept_to_thread
 from paddle2trt_compiler.loader.model_files import ModelFiles
+from paddle2trt_compiler.loader.static_mode import in_static_mode
 from paddle2trt_runtime.fallback import pir
 from paddle2trt_runtime.files import write_atomically
 
@@ -117,8 +117,7 @@ def _save(found: ModelFiles, graph: bytes, prefix: Path) -> Any:
         write_atomically(targets[1], [model_files.read(found.weights)])
     write_atomically(targets[0], [graph])
     paddle = pir.paddle()
-    static_mode = paddle.base.framework._dygraph_guard(None)  # IrGuard's needs the main thread
-    with mode_kept_to_thread(), static_mode, paddle.pir_utils.IrGuard():
+    with in_static_mode():
         executor = paddle.static.Executor(paddle.CPUPlace())
         return paddle.static.load_inference_model(str(prefix), executor)[0]
 

@@ -66,6 +66,8 @@ class Trace:
         specs = [spec(*one) for one in zip(map(list, shapes), call.dtypes, call.feeds, strict=True)]
         caller.prepare(copy_layer(layer), call)
         loaded = load_model(caller, LoadOptions(input_spec=[specs]), as_files=True)
+        if any(part.layer and part.layer.random for part in loaded.saved_parts):
+            raise Error("it draws random numbers, so its trace cannot be compared with eager mode")
         self._source = replace(loaded.without_layers(), title=type(layer).__name__)
         self._compare_program(call)
         self._approve(call)
@@ -117,7 +119,7 @@ class Trace:
         halves = any(data.dtype.itemsize == 2 for data in call.outputs)
         precision = PRECISIONS["fp32" if exact and not halves else "fp16"]
         names = [f"result_{index}" for index in range(len(call.outputs))]
-        check = Check(program_of(part), [[call.feeds]], precision)
+        check = Check(program_of(part), [[call.feeds]], precision, may_draw=False)
         outcome = check.apply(lambda _: call.outputs, names)
         if outcome.fault:
             raise Error(f"its trace differs from eager mode at {describe(call.feeds)}")

@@ -19,8 +19,10 @@ class TracingGuard:
     """Compares the first calls with eager mode, since all tiers run what Paddle has traced."""
 
     def __init__(self, model: LoadedModel, tier: PaddleTier) -> None:
-        traced = any(part.layer for part in model.saved_parts)
-        self._eager = baseline_of(model, tier.predictors) if traced else None
+        layers = [part.layer for part in model.saved_parts if part.layer]
+        comparable = layers and not any(layer.random for layer in layers)
+        self._eager = baseline_of(model, tier.predictors) if comparable else None
+        self._may_draw = len(layers) < len(model.parts)  # a saved part may
         self._tier, self._calls, self._lock = tier, 0, PerProcessLock()
 
     def admit(self, feeds: Mapping[str, Array]) -> list[Array] | None:
@@ -31,7 +33,7 @@ class TracingGuard:
             if self._eager is None:
                 return None
             outputs = self._tier.run(feeds)
-            check = Check(self._eager, [[feeds]], PRECISIONS["fp32"])
+            check = Check(self._eager, [[feeds]], PRECISIONS["fp32"], may_draw=self._may_draw)
             check.approve_tracing(lambda _: outputs, self._tier.output_names)
             self._calls += 1
             if self._calls == COMPARED_CALLS:

@@ -17,7 +17,8 @@ from paddle2trt_compiler.baseline.runs import BaselineRun
 from paddle2trt_compiler.baseline.synthetic import AFFORDABLE, Synthetic, elements, is_blank
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error, Float16OverflowError
-from paddle2trt_runtime.fallback.executor import PaddleError, private_randomness
+from paddle2trt_runtime.fallback.executor import PaddleError
+from paddle2trt_runtime.fallback.randomness import private_randomness
 
 Feeds = Mapping[str, Array]
 Run = Callable[[Feeds], Sequence[Array]]
@@ -49,7 +50,8 @@ class Check:
 
     `extra` is one more, which the model may not be meant for. It counts if Paddle stays finite.
     The `reserve` is drawn on for outputs that all those leave unproven. Synthetic inputs go to
-    `screened`, which is the same model, made safe to run on them.
+    `screened`, which is the same model, made safe to run on them. Without `may_draw`, the model is
+    known to draw no random numbers.
     """
 
     def __init__(
@@ -60,9 +62,10 @@ class Check:
         extra: Sequence[Feeds] = (),
         reserve: Iterable[Feeds] = (),
         screened: BaselineModel | None = None,
+        may_draw: bool = True,
     ) -> None:
         self._baseline, self._screened = baseline, screened or baseline
-        self.precision = precision
+        self.precision, self._may_draw = precision, may_draw
         self._waiting, self._extra, self._reserve = iter(choices), extra, iter(reserve)
         self._samples: list[BaselineRun] = []
         self._spares: dict[BaselineRun, Sequence[Feeds]] = {}
@@ -95,7 +98,7 @@ class Check:
     def _try(self, feeds: Feeds) -> BaselineRun:
         baseline = self._screened if isinstance(feeds, Synthetic) else self._baseline
         try:
-            sample = BaselineRun(baseline, feeds, self.precision)
+            sample = BaselineRun(baseline, feeds, self.precision, self._may_draw)
         except (PaddleError, MemoryError):
             self.rejected.append(feeds)
             raise
@@ -177,7 +180,7 @@ class Check:
     ) -> None:
         where, regular = f"at {describe(sample.feeds)}", sample not in self._only_for
         try:
-            with private_randomness():
+            with private_randomness(self._may_draw):
                 actual = run(sample.feeds)
         except Error as refusal:  # such as a check in the engine, which is no wrong number
             cause = str(refusal).splitlines()[0]

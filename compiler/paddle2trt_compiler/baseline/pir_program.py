@@ -21,15 +21,13 @@ from paddle2trt_compiler.loader.model_files import Snapshot
 from paddle2trt_compiler.loader.narrow_floats import narrowed, widened_array, widened_program
 from paddle2trt_compiler.loader.programs import ProgramCopy, values_at
 from paddle2trt_compiler.loader.spilled import release_freed_memory
+from paddle2trt_compiler.loader.static_mode import in_static_mode, loading_into
 from paddle2trt_runtime.dtypes import DTYPE_NAMES, Array
 from paddle2trt_runtime.fallback import pir, unfused
 from paddle2trt_runtime.fallback.corrections import ops_within, spell_out_dequantization
 from paddle2trt_runtime.fallback.executor import OwnedScope, PaddleError, to_numpy, to_tensor
-from paddle2trt_runtime.forks import ForkLock
 
 MAX_ITERATIONS = 20_000  # of all loops together, on synthetic inputs
-# Paddle's static mode and default program belong to the whole process.
-_mode = ForkLock("a comparison with Paddle had begun")
 
 
 class StaticProgram(BaselineModel):
@@ -58,9 +56,7 @@ class StaticProgram(BaselineModel):
         return StaticProgram(self._load, MAX_ITERATIONS)
 
     def _run(self, feeds: dict[str, Array], perturbation: Perturbation | None) -> list[Array]:
-        paddle = pir.paddle()
-        static_mode = paddle.base.framework._dygraph_guard(None)  # IrGuard's needs the main thread
-        with _mode, static_mode, paddle.pir_utils.IrGuard(), warnings.catch_warnings():
+        with in_static_mode(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The fed Variable .* should have dimensions")
             copy = self._load()
             try:
@@ -110,7 +106,7 @@ class StaticProgram(BaselineModel):
 
 def _load(files: Snapshot) -> ProgramCopy:
     paddle = pir.paddle()
-    with OwnedScope() as scope, paddle.static.scope_guard(scope):
+    with OwnedScope() as scope, loading_into(scope):
         with tempfile.TemporaryDirectory() as folder, _executor() as executor:
             prefix = str(files.write(Path(folder))[0].with_suffix(""))
             program = paddle.static.load_inference_model(prefix, executor)[0]

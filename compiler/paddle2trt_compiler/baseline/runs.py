@@ -11,17 +11,23 @@ from paddle2trt_compiler.baseline.ties import align_ties
 from paddle2trt_compiler.baseline.tolerances import Comparison, judge
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
-from paddle2trt_runtime.fallback.executor import PaddleError, private_randomness
+from paddle2trt_runtime.fallback.executor import PaddleError
+from paddle2trt_runtime.fallback.randomness import private_randomness
 
 PERTURBED_RUNS = 6
 
 
 class BaselineRun:
     def __init__(
-        self, baseline: BaselineModel, feeds: Mapping[str, Array], precision: Precision
+        self,
+        baseline: BaselineModel,
+        feeds: Mapping[str, Array],
+        precision: Precision,
+        may_draw: bool = True,
     ) -> None:
         self._baseline, self.feeds, self._precision = baseline, feeds, precision
-        with private_randomness() as drew:
+        self._may_draw = may_draw
+        with private_randomness(may_draw) as drew:
             self.expected = baseline.run(feeds)
         self.random = drew[0]
         self._perturbed: list[list[Array]] = []
@@ -32,7 +38,7 @@ class BaselineRun:
         if self._runs == PERTURBED_RUNS:
             return False
         perturbation, self._runs = Perturbation(self._precision.noise, self._runs), self._runs + 1
-        with private_randomness(), contextlib.suppress(PaddleError):
+        with private_randomness(self._may_draw), contextlib.suppress(PaddleError):
             self._perturbed.append(self._baseline.run(self.feeds, perturbation))
         return True
 

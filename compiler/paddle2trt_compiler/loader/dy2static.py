@@ -15,51 +15,18 @@ from typing import Any
 
 from paddle2trt_compiler.loader import closures, writes
 from paddle2trt_compiler.loader.functions import is_layer
+from paddle2trt_compiler.loader.static_mode import replaced
 from paddle2trt_runtime.fallback import pir
-from paddle2trt_runtime.forks import ForkLock
 
 ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor"
 OPERATORS = (
     f"{ARITHMETIC} r{ARITHMETIC.replace(' ', ' r')} eq ne lt le gt ge neg abs invert getitem"
 )
 METHODS = (*(f"__{name}__" for name in OPERATORS.split()), "astype", "clone", "detach")
-_amending = ForkLock("the tracing of a Layer had begun")
 
 
 def _module(name: str) -> Any:
     return importlib.import_module(f"paddle.{name}")
-
-
-@contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    before = vars(owner).get(name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        delattr(owner, name) if before is None else setattr(owner, name, before)
-
-
-@contextlib.contextmanager
-def mode_kept_to_thread() -> Iterator[None]:
-    """Keep a thread that starts during a trace from inheriting the static mode of the tracer.
-
-    Paddle's mode belongs to each thread, but a new one begins in the mode that was last set.
-    """
-    framework, thread = _module("base.framework"), threading.get_ident()
-    kind: Any = type(framework.global_var)
-
-    def assign(state: Any, name: str, value: Any) -> None:
-        if name == "_dygraph_tracer_" and threading.get_ident() == thread:
-            pir.native()._switch_tracer(value)
-            vars(state)[name] = value
-        else:
-            usual(state, name, value)
-
-    with _amending:
-        usual = kind.__setattr__
-        with _replaced(kind, "__setattr__", assign):
-            yield
 
 
 class Amendments:
@@ -70,6 +37,7 @@ class Amendments:
 
     def __init__(self, meet: Callable[[Any], None], inner_functions: bool) -> None:
         self.roles: dict[int, str] = {}
+        self.seeds = False  # whether the code has called `paddle.seed`
         self._meet, self._inner_functions = meet, inner_functions
         self._paddle, self._calls = pir.paddle(), _module("jit.dy2static.convert_call_func")
         try:
@@ -84,7 +52,7 @@ class Amendments:
         paddle, translator = self._paddle, _module("jit.dy2static.program_translator")
         in_place, creation = _module("utils.inplace_utils"), _module("tensor.creation")
         block, loop = pir.native().pir.Block, pir.native().pir.WhileOp
-        recorder = self._records._global_parameter_recorder
+        recorder, generator = self._records._global_parameter_recorder, pir.native().Generator
 
         def contiguous(value: Any) -> Any:
             return self._marked(value, writes.CONTIGUOUS)
@@ -109,9 +77,10 @@ class Amendments:
                 # These return their operand, where eager mode may copy it.
                 (paddle.pir.Value, "contiguous", contiguous),
                 (creation, "_to_tensor_static", self._copying(creation._to_tensor_static)),
+                (generator, "manual_seed", self._unseeding(generator.manual_seed)),
                 *self._for_unconverted_code(),
             ):
-                stack.enter_context(_replaced(owner, name, value))
+                stack.enter_context(replaced(owner, name, value))
             yield
 
     def _for_unconverted_code(self) -> Iterator[tuple[Any, str, Any]]:
@@ -141,6 +110,17 @@ class Amendments:
         for kind, name in itertools.product((tensor, value), on_values):
             if hasattr(kind, name):
                 yield kind, name, traced(name, getattr(kind, name))
+
+    def _unseeding(self, seed: Any) -> Callable[..., Any]:
+        """A `paddle.seed` in the traced code must not restart the application's random stream."""
+
+        def manual_seed(generator: Any, number: int) -> Any:
+            if not self._is_tracing():
+                return seed(generator, number)
+            self.seeds = True
+            return generator
+
+        return manual_seed
 
     def _is_tracing(self) -> bool:
         return threading.get_ident() == self._thread and not self._paddle.in_dynamic_mode()

@@ -10,6 +10,7 @@ from typing import Any
 
 from paddle2trt_compiler.loader.interface import FETCH, INPUTS, Position
 from paddle2trt_compiler.loader.spilled import SpilledArrays
+from paddle2trt_compiler.loader.static_mode import in_static_mode
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.fallback import pir
@@ -97,7 +98,7 @@ def _fetching(program: Any, positions: Sequence[Position]) -> Any:
     for op in copy.global_block().ops:
         if op.name() == FETCH:
             copy.global_block().remove_op(op)
-    with paddle.pir_utils.IrGuard(), paddle.static.program_guard(copy, paddle.static.Program()):
+    with in_static_mode(), paddle.static.program_guard(copy, paddle.static.Program()):
         for index, value in enumerate(values):
             paddle._C_ops.fetch(value, f"fetch_name_{index}", index)
     return copy

@@ -11,15 +11,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from paddle2trt_compiler.loader.dy2static import Amendments, mode_kept_to_thread
+from paddle2trt_compiler.loader.dy2static import Amendments
 from paddle2trt_compiler.loader.functions import is_static
 from paddle2trt_compiler.loader.pruning import prune
+from paddle2trt_compiler.loader.random_ops import draws
+from paddle2trt_compiler.loader.static_mode import in_static_mode, mode_kept_to_thread
 from paddle2trt_compiler.loader.writes import Analysis
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.fallback import pir
 from paddle2trt_runtime.fallback.corrections import ops_within
-from paddle2trt_runtime.fallback.executor import private_randomness, to_numpy, to_tensor
+from paddle2trt_runtime.fallback.executor import to_numpy, to_tensor
 from paddle2trt_runtime.fallback.pir import Json
 
 FRAME = re.compile(r'File "(.*)", line (\d+)')
@@ -33,6 +35,7 @@ class Signature:
     input_names: list[str] = field(default_factory=list)
     output_names: list[str | None] = field(default_factory=list)
     layers: list[Any] = field(default_factory=list)  # it, and those it runs but does not hold
+    random: bool = False  # whether it uses the random generator, if only for results that it drops
 
     def arguments(self, feeds: Mapping[str, Array]) -> list[Any]:
         paddle = pir.paddle()
@@ -134,7 +137,6 @@ def _trace(
         for_inference(layer),
         contextlib.ExitStack() as stack,
         warnings.catch_warnings(),
-        private_randomness(),
     ):
         warnings.filterwarnings("ignore", "In static graph mode, .* does not perform inplace")
         spec = as_specs(signature.spec)
@@ -143,6 +145,8 @@ def _trace(
         traced = function.concrete_program_specify_input_spec(also, with_hook=True)
     ops = traced.main_program.global_block().ops
     signature.input_names = [op.attrs()["name"] for op in ops if op.name() == "pd_op.data"]
+    every_op = ops_within(traced.main_program.global_block())
+    signature.random = amendments.seeds or any(map(draws, every_op))
     signature.output_names = list(_names(traced.outputs, (), False))
     if not signature.output_names:
         raise Error("it returns no tensor. Return one, or a list or dict of them.")
@@ -162,7 +166,7 @@ def _document(traced: Any, roles: Mapping[int, str]) -> tuple[Json, list[tuple[A
     """Return the program with a fetch for each output, and its ops in both forms."""
     paddle, program = pir.paddle(), traced.main_program
     values = [x for x in paddle.utils.flatten(traced.outputs) if isinstance(x, paddle.pir.Value)]
-    with paddle.pir_utils.IrGuard(), paddle.static.program_guard(program, paddle.static.Program()):
+    with in_static_mode(), paddle.static.program_guard(program, paddle.static.Program()):
         for column, value in enumerate(values):
             is_input = value.get_defining_op().name() == "pd_op.data"
             named = is_input and not any(map(value.is_same, values[:column]))

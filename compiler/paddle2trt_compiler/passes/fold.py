@@ -24,7 +24,8 @@ from paddle2trt_compiler.passes.prune import prune
 from paddle2trt_compiler.tensor.folding import MAX_FOLDED
 from paddle2trt_compiler.tensor.node import MAX_RANK
 from paddle2trt_runtime.errors import Error
-from paddle2trt_runtime.fallback.executor import PaddleError, private_randomness
+from paddle2trt_runtime.fallback.executor import PaddleError
+from paddle2trt_runtime.fallback.randomness import private_randomness
 
 MAX_BYTES = 256 << 20  # of all that is folded, besides a multiple of the weights
 TIMES_WEIGHTS = 4

@@ -16,7 +16,7 @@ from paddle2trt_compiler.plugins import NEAREST, Int8Layer
 from paddle2trt_compiler.progress import tracked
 from paddle2trt_compiler.tensor.int8_scales import rounded, rounded_by_channel
 from paddle2trt_runtime.dtypes import Array
-from paddle2trt_runtime.fallback.executor import private_randomness
+from paddle2trt_runtime.fallback.randomness import private_randomness
 
 Uses = frozenset[Use]
 

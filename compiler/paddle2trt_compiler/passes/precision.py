@@ -24,7 +24,8 @@ from paddle2trt_compiler.ir.graph import (
 from paddle2trt_compiler.progress import tracked
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
-from paddle2trt_runtime.fallback.executor import PaddleError, private_randomness
+from paddle2trt_runtime.fallback.executor import PaddleError
+from paddle2trt_runtime.fallback.randomness import private_randomness
 from paddle2trt_runtime.format.guards import FP16_MAX
 
 HEADROOM = 2  # real inputs may go further than the calibration samples

@@ -40,7 +40,7 @@ from paddle2trt_compiler.passes.plan import Plan
 from paddle2trt_compiler.verify.verify import Verifier
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
-from paddle2trt_runtime.fallback.executor import private_randomness
+from paddle2trt_runtime.fallback.randomness import private_randomness
 from paddle2trt_runtime.format.model import EngineStep, Model, PaddleStep
 from paddle2trt_runtime.format.report import TENSORRT
 

@@ -31,7 +31,7 @@ from paddle2trt_compiler.ir.graph import (
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error, GuardError
 from paddle2trt_runtime.execution.pipeline import Pipeline
-from paddle2trt_runtime.fallback.executor import private_randomness
+from paddle2trt_runtime.fallback.randomness import private_randomness
 from paddle2trt_runtime.format.model import Model
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import pickle
 import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -116,16 +115,3 @@ def paddle_errors() -> Iterator[None]:
                 f"its CPU form. {cpu_forms.BUILT_IN} has those of Paddle's fused ops."
             )
         raise PaddleError(f"Paddle failed: {cause}") from error
-
-
-@contextmanager
-def private_randomness() -> Iterator[list[bool]]:
-    """Undo the body's random draws. The yielded list holds whether there were any, afterwards."""
-    generator = pir.native().default_cpu_generator()
-    state, drew = generator.get_state(), list[bool]()
-    before = pickle.dumps(state)  # the only view of the state that can be compared
-    try:
-        yield drew
-    finally:
-        drew.append(pickle.dumps(generator.get_state()) != before)
-        generator.set_state(state)
