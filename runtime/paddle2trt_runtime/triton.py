@@ -45,13 +45,21 @@ class TritonPythonModel:
         """Return None if one run will not do, so that a bad request fails no other."""
         rows = [len(next(iter(feeds.values()))) for feeds in several]
         try:
-            batch = {name: np.concatenate([one[name] for one in several]) for name in several[0]}
+            batch = {
+                name: self._joined(name, [one[name] for one in several]) for name in several[0]
+            }
             outputs = self._model.run(batch)
-        except (Error, ValueError):
+        except (Error, TypeError, ValueError):
             return None
         if any(len(data) != sum(rows) for data in outputs):
             return None
         return list(zip(*(np.split(data, np.cumsum(rows)[:-1]) for data in outputs), strict=True))
+
+    def _joined(self, name: str, parts: list[Array]) -> Array:
+        """Join them in pinned memory, from which the GPU reads them without another copy."""
+        assert self._model.pipeline is not None
+        batch = self._model.pipeline.input_array(name, (sum(map(len, parts)), *parts[0].shape[1:]))
+        return np.concatenate(parts, out=batch, casting="no")
 
     def _alone(self, feeds: Feeds) -> Sequence[Array] | Error:
         try:
