@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,29 @@ from paddle2trt_runtime.gpu.cuda import DeviceMemory, get_gpu, ok
 
 
 class Bare:
-    """Device buffers for one set of input shapes. The GPU's context must be current."""
+    """Device buffers for one set of input shapes. The GPU's context must be current.
 
-    def __init__(self, engine: Any, feeds: Mapping[str, Array], profile: int = 0) -> None:
+    The engine reads the feeds that are `on_host`, its shape tensors, where they are.
+    """
+
+    def __init__(
+        self,
+        engine: Any,
+        feeds: Mapping[str, Array],
+        profile: int = 0,
+        on_host: Collection[str] = (),
+    ) -> None:
         gpu = get_gpu(0)
         self.cu, self.stream = gpu.cu, gpu.new_stream()
         self.engine, self.context = engine, engine.create_execution_context()
         if profile:
             self.context.set_optimization_profile_async(profile, int(self.stream))
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        self.shape_tensors = {name: feeds[name] for name in on_host}
+        for name, data in self.shape_tensors.items():
+            self.context.set_input_shape(name, data.shape)
+            self.context.set_tensor_address(name, data.ctypes.data)
+            names.remove(name)
         self.dtypes = {name: DTYPES[engine.get_tensor_dtype(name).name] for name in names}
         self.inputs = [name for name in names if name in feeds]
         for name in self.inputs:

@@ -133,11 +133,10 @@ def driven_loop(bench: Bench, scale: int) -> Trial:
     ours = partial(model, x := np.full((1, WIDTH), count, "float32"))
     assert_close(ours(), (paddles := on_paddle(folder, x))())
     (engine,) = (one for one in model.pipeline.steps if isinstance(one, Engine) and one.step.loop)
-    assert not engine.on_host, "a bare engine takes no shape tensors"
     largest = {p.name: np.zeros(p.shapes[2], p.dtype) for p in engine.step.inputs}
     (state,) = (name for name, data in largest.items() if data.ndim == 2)
     with get_gpu(0):
-        bare = Bare(engine.raw, largest)
+        bare = Bare(engine.raw, largest, on_host=engine.on_host)
 
     def iterate() -> None:
         for rows in range(1, count + 1):

@@ -33,9 +33,24 @@ def test_the_state_stays_on_the_gpu(deploy, program, monkeypatch, in_step):
     for _ in range(5):  # the later calls replay graphs
         assert model(np.float32([3, 16]))[0].tolist() == [3, 16, 8, 4, 2, 1]
         assert model(np.float32([1]))[0].tolist() == [1]
-    assert fetched == [()] * 20
-    (result,) = model.run({"x": np.float32([4])}, on_device=True)
-    assert result.numpy().tolist() == [4, 2, 1]
+    assert fetched == []
+    results = [model.run({"x": np.float32([last])}, on_device=True)[0] for last in (4, 3)]
+    assert [result.numpy().tolist() for result in results] == [[4, 2, 1], [3, 1.5, 0.75]]
+
+
+def test_an_iteration_waits_once_and_allocates_nothing(on_mock, driver, program, in_step):
+    model = on_mock(program(halves, x=[-1]), **OPTIONS)
+
+    def driver_calls(iterations):
+        driver.calls.clear()
+        assert model(np.float32([2**iterations]))[0].size == iterations + 1
+        return driver.calls.copy()
+
+    for _ in range(8):  # so that every shape has its buffers and its graph
+        driver_calls(5)
+    added = driver_calls(5) - driver_calls(4)
+    assert sum(count for name, count in added.items() if "Synchronize" in name) == 1
+    assert not any("Alloc" in name for name in added)
 
 
 def test_format_2_stays_readable():

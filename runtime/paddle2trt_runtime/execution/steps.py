@@ -101,25 +101,34 @@ def _run_loop(
 ) -> dict[str, Any]:
     """Call the engine once for each iteration. Only the choice of an exit leaves the GPU.
 
-    TensorRT cannot hold a loop whose shapes grow.
+    TensorRT cannot hold a loop whose shapes grow. An iteration copies its state straight from the
+    last one's output buffers, and waits for the GPU once.
     """
     assert step.loop is not None
     loop, arrays = step.loop, dict(given)
-    for port in step.inputs if isinstance(runner, EngineRunner) else ():
-        data = arrays.get(port.name)
-        if isinstance(data, np.ndarray) and not _read_on_host(runner.engine, port):
-            arrays[port.name] = DeviceArray.upload(runner.gpu, data)
-    on_device = {port.name for port in step.results}
+    if isinstance(runner, EngineRunner):
+        for port in step.inputs:
+            data = arrays.get(port.name)
+            if isinstance(data, np.ndarray) and not _read_on_host(runner.engine, port):
+                arrays[port.name] = DeviceArray.upload(runner.gpu, data)
+        for binding in runner.outputs:
+            binding.lends = True
+    on_device = {port.name for port in step.results} - {loop.later.choice}
     exits, results = loop.first, given
     for iteration in range(loop.limit + 1):
         choice = _to_host(results[exits.choice], stream).item()
         tensors = [results[name] for name in exits.tensors[choice]]
         if choice:
-            return dict(zip(loop.results, tensors, strict=True))
+            kept = (_kept(data, stream) if iteration else data for data in tensors)
+            return dict(zip(loop.results, kept, strict=True))
         if iteration < loop.limit:
             arrays |= zip(loop.state, [np.array(iteration, "int32"), *tensors], strict=True)
             exits, results = loop.later, _run_engine(step, runner, arrays, stream, on_device)
     raise Error(loop.overrun)
+
+
+def _kept(data: Any, stream: Any) -> Any:
+    return data.finished_copy(stream) if isinstance(data, DeviceArray) else data
 
 
 def _guard_on_host(step: EngineStep, arrays: Mapping[str, Any], stream: Any) -> None:

@@ -54,6 +54,7 @@ class Binding:
         self._before_widening = Buffers(gpu, DeviceMemory)
         self._host_buffers = Buffers(gpu, Pinned.allocate)
         self._overflow_flag: Pinned | None = None  # set by the GPU if an int64 does not fit
+        self.lends = False  # whether a result may be the buffer, which the next call overwrites
 
     def device_bytes(self) -> int:
         return sum(block.size for block in (*self._buffers.blocks, *self._before_widening.blocks))
@@ -148,6 +149,10 @@ class Binding:
     def to_device(
         self, address: int, shape: tuple[int, ...], stream: Any, ready: Completion
     ) -> DeviceArray:
+        if self.lends and not self._converts:
+            array = DeviceArray(self.gpu, address, shape, self.dtype, owner=self)
+            array.ready = ready
+            return array
         array = DeviceArray.empty(self.gpu, shape, self.dtype, stream, ready)
         target, origin = (array.address, self.dtype), (address, self.engine_dtype)
         copy_kernel.copy(self.gpu, stream, target, origin, shape)

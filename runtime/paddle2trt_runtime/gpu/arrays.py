@@ -101,10 +101,20 @@ class DeviceArray:
             dense.wait(stream)
             if data.size:
                 ok(gpu.cu.cuMemcpyDtoHAsync(data.ctypes.data, dense.address, data.nbytes, stream))
-            ok(gpu.cu.cuStreamSynchronize(stream))
+            self._synchronize(stream)
+        return data
+
+    def finished_copy(self, stream: Any) -> DeviceArray:
+        """Return a contiguous copy that is done, so that any stream may use it, or change this."""
+        with self.gpu:
+            array = self.copy(self.dtype, stream)
+            self._synchronize(stream)
+        return array
+
+    def _synchronize(self, stream: Any) -> None:
+        ok(self.gpu.cu.cuStreamSynchronize(stream))
         for flags in self.guard_flags:
             flags.check()
-        return data
 
     def __repr__(self) -> str:
         return f"DeviceArray({self.dtype}{list(self.shape)} on GPU {self.gpu.index})"
