@@ -36,6 +36,7 @@ class Scope:
 
     label: str = "network"  # of the op that is being converted
     compute: DType | None = FLOAT32  # that op's precision; None inside `fp32()`
+    tolerant: bool = False  # that op is in a gate which does not amplify rounding
     depth: int = 0  # how many TensorRT loops and branches are open
     blocks: int = 0  # how many of the program's blocks are open, including unrolled ones
     optional: bool = False  # inside a branch, or a loop that some runs skip
@@ -58,6 +59,7 @@ class NetworkBuilder:
         self.precision = np.dtype(PRECISIONS[options.precision])
         self.only_float32 = self.precision == FLOAT32 and not target.mixes_floats
         self.fallback, self.max_size = options.fallback, options.max_size
+        self.refittable = options.refittable
         self.scope, self.serials = Scope(), count()
         self.emitter: Emitter | None = None  # None while planning
         self._add_input: Callable[[str, Tensor], None] = lambda *_: None
@@ -120,9 +122,11 @@ class NetworkBuilder:
         finally:
             self.scope = outer
 
-    def converting(self, label: str, compute: DType | None) -> AbstractContextManager[None]:
+    def converting(
+        self, label: str, compute: DType | None, tolerant: bool = False
+    ) -> AbstractContextManager[None]:
         """Give what is made in the `with` block the label and the precision of an op."""
-        return self._entering(label=label, compute=compute)
+        return self._entering(label=label, compute=compute, tolerant=tolerant)
 
     def in_block(self) -> AbstractContextManager[None]:
         """Treat what is made in the `with` block as part of one of an op's blocks."""

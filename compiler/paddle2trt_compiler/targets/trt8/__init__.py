@@ -12,6 +12,7 @@ from typing import ClassVar
 from paddle2trt_compiler.targets.network_rewriter import NetworkRewriter
 from paddle2trt_compiler.targets.target import Target
 from paddle2trt_compiler.targets.trt8 import (
+    averages,
     batched_matmul,
     batches,
     float16,
@@ -47,7 +48,7 @@ class TensorRT8(Target):
         movement.concat_layer: [padding.concat, infinities.concat],
         movement.pad_layer: [padding.pad, infinities.pad],
         reductions.matmul_layer: [batched_matmul.matmul],
-        reductions.reduce_layer: [integers.reduce],
+        reductions.reduce_layer: [integers.reduce, averages.pool_first],
     }
     passes: ClassVar = [
         batches.pad_batches,
