@@ -110,14 +110,16 @@ def edge_case_inputs(
 
     Round sizes hide the faults in a kernel's last elements, and noise never reaches an epsilon.
     """
-    shapes = odd_shapes(ports)
-    if any(port.values for port in ports):  # only min's shapes are sure to suit min's values
-        shapes = shapes_at(ports, MIN)
-    if size_of(shapes) > AFFORDABLE:
+    if size_of(shapes := small_shapes(ports)) > AFFORDABLE:
         return []
     return [
         sample_feeds(ports, values_at, MIN, shapes, level, zero=True) for level in _cautions(ports)
     ]
+
+
+def small_shapes(ports: Sequence[TensorSpec]) -> Shapes:
+    """Return odd sizes near min, or min's own if they must suit its values."""
+    return shapes_at(ports, MIN) if any(port.values for port in ports) else odd_shapes(ports)
 
 
 def odd_shapes(ports: Sequence[TensorSpec]) -> Shapes:

@@ -233,12 +233,13 @@ def place(
     kept_fp32: Mapping[int, str],
     barriers: Container[int],
     forced: Mapping[int, str],
+    tolerant: Container[int] = (),
 ) -> tuple[Placer, Graph]:
     """Return a placer that has run on `graph`, and what it returned."""
     used = set(map(declaration, uses(graph.block)))
     inputs = zip(graph.block.args, ports, strict=True)
     ranged = all(port.shapes is not None for value, port in inputs if declaration(value) in used)
-    settings = Settings(target, kept_fp32, used, ranged, several_opts, barriers, options)
+    settings = Settings(target, kept_fp32, used, ranged, several_opts, barriers, options, tolerant)
     placer = Placer(settings, registry, options, forced)
     try:
         return placer, placer.run(graph, ports)

@@ -65,9 +65,8 @@ class Planner:
             graph = resize.without_stale_sizes(graph, self.ports)
             infer_sizes = partial(_with_traced_sizes, self.ports, target, options, registry)
         # Copies of this planner share the result.
-        self._prepare = cache(
-            partial(prepare, graph, target.version, options, registry, samples, infer_sizes)
-        )
+        settings = self.ports, target.version, options, registry
+        self._prepare = cache(partial(prepare, graph, *settings, samples, infer_sizes))
         self.forced_fp32: Mapping[int, str] = {}  # op ids that a mitigation keeps in float32
         self.barriers: frozenset[int] = frozenset()  # op ids whose results are kept from fusing
         self.forced: dict[int, str] = {}  # op ids that must stay on Paddle
@@ -235,7 +234,8 @@ class Planner:
 
     def _place(self, graph: Graph, ports: list[TensorSpec]) -> tuple[Placer, Graph]:
         tuning = bool(self.further_ports), self.kept_fp32, self.barriers, self.forced
-        return place(graph, ports, self.target, self.options, self.registry, *tuning)
+        tolerant = self._prepare().tolerant
+        return place(graph, ports, self.target, self.options, self.registry, *tuning, tolerant)
 
 
 def _with_traced_sizes(

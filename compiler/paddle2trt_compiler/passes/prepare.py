@@ -7,19 +7,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from paddle2trt_compiler.baseline.sample_store import SampleStore
 from paddle2trt_compiler.dumps import dump
 from paddle2trt_compiler.ir.graph import Block, Graph, op_id
 from paddle2trt_compiler.ir.text import graph_text
-from paddle2trt_compiler.options import Options
+from paddle2trt_compiler.options import PRECISIONS, Options
 from paddle2trt_compiler.passes import precision
 from paddle2trt_compiler.passes.fold import fold
+from paddle2trt_compiler.passes.gates import tolerant_gates
 from paddle2trt_compiler.passes.int8 import Quantized, quantize
 from paddle2trt_compiler.passes.prune import prune
 from paddle2trt_compiler.plugins import Int8Layer, Registry
 from paddle2trt_compiler.tensor.version import TensorRTVersion
 from paddle2trt_compiler.timing import timed
 from paddle2trt_runtime.errors import Error
+from paddle2trt_runtime.format.tensor_specs import TensorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -33,10 +37,12 @@ class Prepared:
     int8: Quantized
     peaks: dict[str, float]  # each input's largest magnitude in any sample
     calibrated: Mapping[str, float]  # the same in the samples that INT8 was calibrated on
+    tolerant: frozenset[int]  # the ids of the ops in gates that do not amplify rounding
 
 
 def prepare(
     graph: Graph,
+    ports: list[TensorSpec],
     version: TensorRTVersion,
     options: Options,
     registry: Registry,
@@ -68,7 +74,14 @@ def prepare(
                 int8 = quantize(source, layers, samples, options.int8_tolerance)
     peaks = precision.peaks(samples)
     calibrated = dict(peaks) if int8.layers else {}
-    return Prepared(graph.block, live, source, kept_fp32, int8, peaks, calibrated)
+    compute, tolerant = np.dtype(PRECISIONS[options.precision]), frozenset[int]()
+    needed = source.needed_inputs()
+    ranged = all(port.shapes is not None for port in ports if port.name in needed)
+    # Today's weights say nothing of those that a refit will bring.
+    if compute != np.float32 and ranged and not options.refittable:
+        with timed(logger, "measuring gates"):
+            tolerant = tolerant_gates(source, ports, samples, compute)
+    return Prepared(graph.block, live, source, kept_fp32, int8, peaks, calibrated, tolerant)
 
 
 def _int8_layers(block: Block, version: TensorRTVersion, registry: Registry) -> list[Int8Layer]:

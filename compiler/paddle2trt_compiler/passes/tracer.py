@@ -37,6 +37,7 @@ class Settings:
     several_opts: bool
     barriers: Container[int]  # ids of the ops whose results are kept from fusing with later ones
     options: Options
+    tolerant: Container[int]  # ids of the ops in gates that do not amplify rounding
 
     def uses(self, value: Value) -> bool:
         return declaration(value) in self.used
@@ -81,7 +82,8 @@ class Tracer:
             for item in op.operands
         ]
         compute = None if op_id(op) in settings.kept_fp32 else self.builder.precision
-        with self.builder.converting(label(op), compute), blame(plugin, "convert", op):
+        tolerant = op_id(op) in settings.tolerant
+        with self.builder.converting(label(op), compute, tolerant), blame(plugin, "convert", op):
             try:
                 answer = plugin.hooks.convert(
                     op_name=op.name,

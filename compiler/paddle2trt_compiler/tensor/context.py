@@ -92,6 +92,11 @@ class Context(NetworkBuilder):
         return self.target.version
 
     @property
+    def in_tolerant_gate(self) -> bool:
+        """Whether the op works on one pixel, and Paddle has shown that it may be rounded."""
+        return self.scope.tolerant
+
+    @property
     def network(self) -> Any:
         """The raw `INetworkDefinition`."""
         return self.live().network

@@ -19,9 +19,10 @@ def _keeping_nan(result: Tensor, x: Tensor) -> Tensor:
     return ((x < 1) | (x > 0)).where(result, x)
 
 
-def _is_in_a_gate(x: Tensor) -> bool:
-    """Say whether `x` is an image of one pixel, whose convolutions stay in float32."""
-    return x.dtype == "float32" and x.ndim > 3 and {1} in (set(x.shape[2:]), set(x.shape[1:-1]))
+def _is_in_a_delicate_gate(x: Tensor, ctx: Context) -> bool:
+    """Say whether `x` is an image of one pixel whose convolutions stay in float32."""
+    pixel = x.ndim > 3 and {1} in (set(x.shape[2:]), set(x.shape[1:-1]))
+    return pixel and x.dtype == "float32" and not ctx.in_tolerant_gate
 
 
 def relu(x: Tensor) -> Tensor:
@@ -30,7 +31,7 @@ def relu(x: Tensor) -> Tensor:
 
 @family.converter("pd_op.relu", "pd_op.relu_")
 def rectify(x: Tensor, *, ctx: Context) -> Tensor:
-    with ctx.fp32(_is_in_a_gate(x)):
+    with ctx.fp32(_is_in_a_delicate_gate(x, ctx)):
         return relu(x)
 
 
@@ -123,7 +124,7 @@ def silu(x: Tensor) -> Tensor:
 
 @family.converter("pd_op.silu", "pd_op.silu_", "pd_op.swish")
 def swish(x: Tensor, *, ctx: Context) -> Tensor:
-    with ctx.fp32(_is_in_a_gate(x)):
+    with ctx.fp32(_is_in_a_delicate_gate(x, ctx)):
         return silu(x)
 
 

@@ -83,8 +83,9 @@ def _slide(
         return layer
 
     no_kernel = method == "add_deconvolution_nd" and ctx.precision.name == "bfloat16"
-    delicate = singles is not None and (_is_gate(x, singles) or not fits_half(singles, offsets))
-    with ctx.fp32(no_kernel or delicate):
+    unfit = singles is not None and not fits_half(singles, offsets)
+    delicate = singles is not None and _is_gate(x, singles) and not ctx.in_tolerant_gate
+    with ctx.fp32(no_kernel or unfit or delicate):
         y = ctx.layer(build, x, *([kernel] if kernel.constant is None else []), shape=shape)
     return y if bias is None or offsets is not None else y + along(bias, 1, y.ndim)
 

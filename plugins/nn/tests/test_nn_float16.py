@@ -60,3 +60,39 @@ def test_the_activation_inside_a_gate_is_not_rounded(activation, in_fp16, progra
 
     (y,) = in_fp16(program(gated, x=[1, 1, 4, 4]))(np.ones((1, 1, 4, 4), "float32"))
     np.testing.assert_allclose(y, 0.2 / 6 + 0.5, rtol=2e-3)
+
+
+def squeezed(weights):
+    def gated(x):
+        return x * F.hardsigmoid(F.conv2d(F.adaptive_avg_pool2d(x, 1), paddle.assign(weights)))
+
+    return gated
+
+
+def convolutions_in_fp32(made):
+    network = made.emitter.network
+    layers = map(network.get_layer, made.emitter.fp32_layers)
+    return sum(layer.type.name == "CONVOLUTION" for layer in layers)
+
+
+@pytest.mark.parametrize(
+    ("weights", "options", "kept"),
+    [
+        ([0.7, -0.2], {}, 0),
+        ([1000.3, -1000.1], {}, 1),
+        (
+            [1000.3, -1000.1],
+            {"calibration": {"x": np.float32([1, 2, 2, 3]).reshape(1, 2, 1, 2)}},
+            1,
+        ),
+        ([0.7, -0.2], {"refittable": True}, 1),
+    ],
+    ids=["mild", "cancelling", "saturated on its samples", "refittable"],
+)
+def test_a_gate_stays_in_fp32_only_if_it_amplifies_rounding(
+    weights, options, kept, rtx, program, networks
+):
+    gated = squeezed(np.float32(weights).reshape(1, 2, 1, 1))
+    model = program(lambda x: gated(x if options else x * 1e-4 + 1), x=[1, 2, 1, 2])
+    core.compile(model, "8.x", device="reference", precision="fp16", cache=False, **options)
+    assert convolutions_in_fp32(networks[-1][0]) == kept
