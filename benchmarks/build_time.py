@@ -14,7 +14,7 @@ from collections import Counter
 from typing import Any
 
 from bare import Bare
-from cold_build import MODELS
+from cold_build import MODELS, batches
 from common import model_folder, no_compiled_kernels, replay_ms
 from onnx_route import make_feeds
 
@@ -47,8 +47,7 @@ class Stopwatch:
 
 
 def measure(name: str, level: int) -> dict[str, Any]:
-    large = MODELS[name][1]
-    shapes = (1, *large[1:]), large
+    large, shapes = MODELS[name], batches(name)
     with Backend.choose(None, "cuda", 0).builder() as (spelling, _):
         watch, logger = Stopwatch(), type(spelling.bindings.logger)
     logger.log = lambda _, severity, message: watch.note(message)

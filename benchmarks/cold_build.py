@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,32 +21,36 @@ from common import model_folder, no_compiled_kernels
 import core
 from paddle2trt_compiler.builder.backend import Backend
 
-# The optimization level, and the production shape. One engine serves that batch and batch 1.
+# The production shape. One profile serves that batch and batch 1, and is tuned for the former.
 MODELS = {
-    "ResNet50": (2, (32, 3, 224, 224)),
-    "ERNIE_4L": (2, (8, 128)),
-    "PP-OCRv5_mobile_det": (0, (4, 3, 736, 960)),
-    "PP-OCRv5_mobile_rec": (0, (6, 3, 48, 320)),
-    "SegFormer_B0": (0, (2, 3, 512, 1024)),
-    "ViT_small": (0, (8, 3, 224, 224)),  # vit.py adds it to the corpus
-    "ShuffleNetV2": (0, (32, 3, 224, 224)),
+    "ResNet50": (32, 3, 224, 224),
+    "ShuffleNetV2": (32, 3, 224, 224),
+    "MobileNetV3_small": (16, 3, 224, 224),  # more_models.py adds it to the corpus
+    "PP-LCNet_x1_0_doc_ori": (16, 3, 224, 224),
+    "PP-OCRv5_mobile_det": (4, 3, 736, 960),
+    "PP-OCRv5_mobile_rec": (6, 3, 48, 320),
+    "SegFormer_B0": (2, 3, 512, 1024),
+    "ViT_small": (8, 3, 224, 224),  # and this one
+    "ERNIE_4L": (8, 128),
 }
-# The peer has its usual single profile. The expert also has one for each batch, as we do.
-SIDES = ("ours", "peer", "expert")
+
+
+def batches(name: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return (1, *MODELS[name][1:]), MODELS[name]
 
 
 def engine_path(folder: Path, name: str, side: str) -> Path:
-    return folder / f"{name}-{side}.bin"
+    return folder / f"{name}-{side}.{'engine' if side == 'peer' else 'p2trt'}"
 
 
 def facts_path(folder: Path, name: str, side: str) -> Path:
     return folder / f"{name}-{side}.json"
 
 
-def build_missing(folder: Path, names: Iterable[str]) -> None:
+def build_missing(folder: Path, names: Iterable[str], sides: Sequence[str]) -> None:
     """Build, all at the same time, the engines that `folder` lacks."""
-    jobs = [(n, side) for n in names for side in SIDES if not facts_path(folder, n, side).exists()]
-    command = [sys.executable, __file__, str(folder), str(len(jobs))]
+    jobs = [(n, side) for n in names for side in sides if not facts_path(folder, n, side).exists()]
+    command = [sys.executable, __file__, str(folder)]
     processes = [subprocess.Popen([*command, *job]) for job in jobs]
     failed = [job for job, process in zip(jobs, processes, strict=True) if process.wait()]
     if failed:
@@ -54,42 +58,36 @@ def build_missing(folder: Path, names: Iterable[str]) -> None:
 
 
 def build(name: str, side: str, target: Path) -> dict[str, Any]:
-    """Write the engine and return its times, which leave out imports and starting the builder."""
-    (level, large), model = MODELS[name], model_folder(name)
-    inputs, hot = list(np.load(model / "sample0.npz")), [(1, *large[1:]), large]
-    shapes = dict.fromkeys(inputs, (*hot, large))
+    """Write the engine and return its time, which leaves out imports and starting the builder.
+
+    The side is "peer", "ours", or "hot", which is ours with both batches as hot shapes.
+    """
+    model, hot = model_folder(name), batches(name)
+    inputs = list(np.load(model / "sample0.npz"))
+    shapes = dict.fromkeys(inputs, (*hot, hot[1]))
     backend = Backend.choose(None, "cuda", 0)
-    if side == "ours":
+    if side != "peer":
         import paddle  # noqa: F401
 
         with backend.builder():
             start = time.perf_counter()
-        compiled = core.compile(
-            model,
-            shapes=shapes,
-            hot_shapes=dict.fromkeys(inputs, hot),
-            precision="fp16",
-            optimization_level=level,
-            cache=False,
-            check=False,
-        )
-        compiled.save(target)
-        return {"build_s": time.perf_counter() - start}
-    fixed = [dict.fromkeys(inputs, (shape,) * 3) for shape in hot if side == "expert"]
-    with tempfile.TemporaryDirectory() as scratch, backend.builder() as (spelling, builder):
+        hot_shapes = dict.fromkeys(inputs, hot) if side == "hot" else None
+        options: dict[str, Any] = {"precision": "fp16", "cache": False, "check": False}
+        core.compile(model, shapes=shapes, hot_shapes=hot_shapes, **options).save(target)
+        return {"seconds": time.perf_counter() - start}
+    with tempfile.TemporaryDirectory() as scratch, backend.builder() as (adapter, builder):
         try:
             start = time.perf_counter()
             peer.export(model, path := Path(scratch, "model.onnx"))
-            target.write_bytes(peer.build(spelling, builder, path, [shapes, *fixed], level))
+            target.write_bytes(peer.build(adapter, builder, path, shapes))
         except peer.CannotConvertError as error:
-            return {"peer_error": str(error)}
-    return {f"{side}_build_s": time.perf_counter() - start}
+            return {"error": str(error)}
+    return {"seconds": time.perf_counter() - start}
 
 
-def main(folder: str, at_once: str, name: str, side: str) -> None:
+def main(folder: str, name: str, side: str) -> None:
     with no_compiled_kernels():
         facts = build(name, side, engine_path(Path(folder), name, side))
-    facts["builds_at_once"] = int(at_once)
     facts_path(Path(folder), name, side).write_text(json.dumps(facts))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,26 +33,19 @@ def export(folder: Path, path: Path) -> None:
         raise CannotConvertError(f"Paddle2ONNX: {result.stderr.strip()[-300:]}")
 
 
-def build(
-    adapter: ApiAdapter,
-    builder: Any,
-    path: Path,
-    profiles: Sequence[Mapping[str, Any]],
-    level: int,
-) -> bytes:
+def build(adapter: ApiAdapter, builder: Any, path: Path, shapes: Mapping[str, Any]) -> bytes:
+    """Return an fp16 engine with one profile, at paddle2trt's default level."""
     trt, network = adapter.trt, adapter.create_network(builder)
     parser = trt.OnnxParser(network, adapter.bindings.logger)
     if not parser.parse_from_file(str(path)):
         raise CannotConvertError(f"the ONNX parser: {parser.get_error(0).desc()}")
     config = builder.create_builder_config()
-    config.builder_optimization_level = level
+    config.builder_optimization_level = adapter.library.default_level
     config.set_flag(trt.BuilderFlag.FP16)
-    adapter.share_profile(config)  # so that it can also run under our runtime
-    for shapes in profiles:
-        profile = builder.create_optimization_profile()
-        for name, points in shapes.items():
-            profile.set_shape(name, *points)
-        config.add_optimization_profile(profile)
+    profile = builder.create_optimization_profile()
+    for name, points in shapes.items():
+        profile.set_shape(name, *points)
+    config.add_optimization_profile(profile)
     engine = builder.build_serialized_network(network, config)
     if engine is None:
         raise CannotConvertError(str(adapter.failure("the builder")))

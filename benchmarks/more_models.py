@@ -1,6 +1,6 @@
-"""Adds ViT-S/16 with seeded weights to the corpus, as the benchmarks' vision transformer.
+"""Adds ViT-S/16 and MobileNetV3, with seeded weights, to the corpus for the benchmarks.
 
-The corpus's own, Swin_tiny, is of no use to the ONNX route: both of its simplifiers fail on it.
+The corpus's own vision transformer is of no use to the ONNX route, whose simplifiers fail on it.
 """
 
 from __future__ import annotations
@@ -50,16 +50,34 @@ class VisionTransformer(nn.Layer):
         return self.head(self.blocks(paddle.concat([summary, patches], 1) + self.positions)[:, 0])
 
 
-def main() -> None:
-    paddle.seed(0)
-    folder, model = model_folder("ViT_small"), VisionTransformer()
+def vision_transformer() -> nn.Layer:
+    model = VisionTransformer()
     for name, weights in model.named_parameters():
         if weights.ndim == 1:  # or the ONNX route would drop biases of 0 and scales of 1
             weights.set_value(float(name.endswith("weight")) + 0.02 * paddle.randn(weights.shape))
-    model.eval()
-    spec = paddle.static.InputSpec([None, 3, SIDE, SIDE], "float32", "x")
-    paddle.jit.save(model, str(folder / "inference"), input_spec=[spec])
-    np.savez(folder / "sample0.npz", x=paddle.randn([1, 3, SIDE, SIDE]).numpy())
+    return model
+
+
+def mobile_network() -> nn.Layer:
+    """Its batch norms take one batch's statistics, or the activations would shrink to nothing."""
+    model = paddle.vision.models.mobilenet_v3_small()
+    for layer in model.sublayers():
+        if isinstance(layer, nn.BatchNorm2D):
+            layer._momentum = 0.0  # noqa: SLF001
+            layer.bias.set_value(1 + 0.2 * paddle.randn(layer.bias.shape))
+    with paddle.no_grad():
+        model(paddle.randn([4, 3, SIDE, SIDE]))
+    return model
+
+
+def main() -> None:
+    for name, make in (("ViT_small", vision_transformer), ("MobileNetV3_small", mobile_network)):
+        paddle.seed(0)
+        folder, model = model_folder(name), make()
+        model.eval()
+        spec = paddle.static.InputSpec([None, 3, SIDE, SIDE], "float32", "x")
+        paddle.jit.save(model, str(folder / "inference"), input_spec=[spec])
+        np.savez(folder / "sample0.npz", x=paddle.randn([1, 3, SIDE, SIDE]).numpy())
 
 
 if __name__ == "__main__":
