@@ -94,6 +94,15 @@ def test_stalls_keep_to_their_share_of_the_time(model, clock, monkeypatch):
     assert state(model)[0] == 4
 
 
+def test_once_calls_overlap_the_stalls_for_graphs_come_one_at_a_time(model, clock):
+    assert stalls.budget.spend_on_slot(0)
+    call(model, *[*range(1, 9)] * 40)
+    assert state(model)[0] == 2
+    clock.advance(60)
+    call(model, *[*range(1, 9)] * 4)
+    assert state(model)[0] == 3
+
+
 def test_a_slot_is_added_once_callers_have_waited_for_one(model):
     def collide(sizes):
         x = [np.ones(size, "float32") for size in sizes]

@@ -135,7 +135,8 @@ class ContextCache:
 
     def _order_spare(self, profile: int) -> bool:
         """Say whether a spare context exists, or is on its way."""
-        if profile not in self._spares and stalls.budget.spend(self._statistics.context_seconds):
+        seconds = self._statistics.context_seconds
+        if profile not in self._spares and stalls.budget.spend_on_graph(seconds):
             self._spares[profile] = workers.background.submit(partial(self._create, profile))
         return profile in self._spares
 

@@ -138,7 +138,7 @@ class SlotPool:
         self._waited += min(seconds, cost) / 2
         if self._waited < cost * len(self.all) or not self._growing.acquire(blocking=False):
             return
-        if stalls.budget.spend(cost):
+        if stalls.budget.spend_on_slot(cost):
             workers.background.submit(self._add_slot)
         else:
             self._growing.release()
