@@ -25,9 +25,12 @@ def from_bytes(images: Any) -> Any:
 
     Under each line is one more row, which is 255 below the line and 0 below its padding.
     """
-    rows = images.astype("float32").transpose([0, 3, 1, 2])
+    import paddle
+
+    # Paddle would multiply by the inverse of a number, which rounds differently from PaddleX.
+    rows = images.astype("float32").transpose([0, 3, 1, 2]) / paddle.full([1], 255, "float32")
     height = images.shape[1] - 1
-    return (rows[:, :, :height] - rows[:, :, height:] * 0.5) / 127.5
+    return (rows[:, :, :height] - rows[:, :, height:] * 0.5) * 2
 
 
 def to_labels(probabilities: Any, *_: Any) -> Any:

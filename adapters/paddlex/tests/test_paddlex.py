@@ -7,6 +7,7 @@ import functools
 
 import cv2
 import numpy as np
+import paddle
 import paddleocr
 import paddlex
 import pytest
@@ -17,7 +18,7 @@ from stand_ins import page
 import paddle2trt
 from paddle2trt.adapters import activation, testing
 from paddle2trt.adapters.recording import RECORDING, Recording, setting
-from paddle2trt_paddlex import adapter, crops, text_boxes
+from paddle2trt_paddlex import adapter, crops, models, text_boxes, text_recognition
 
 DET, REC = "PP-OCRv5_mobile_det", "PP-OCRv5_mobile_rec"
 PAGE_CLASSIFIER, LINE_CLASSIFIER = "PP-LCNet_x1_0_doc_ori", "PP-LCNet_x1_0_textline_ori"
@@ -42,10 +43,10 @@ def make_ocr(folder):
         "doc_orientation_classify": PAGE_CLASSIFIER,
         "doc_unwarping": "UVDoc",
     }
-    models = {f"{role}_model_name": name for role, name in roles.items()}
-    models |= {f"{role}_model_dir": folder(name) for role, name in roles.items()}
+    given = {f"{role}_model_name": name for role, name in roles.items()}
+    given |= {f"{role}_model_dir": folder(name) for role, name in roles.items()}
     return lambda **settings: paddleocr.PaddleOCR(
-        **models, **dict.fromkeys(SWITCHES, False) | settings
+        **given, **dict.fromkeys(SWITCHES, False) | settings
     )
 
 
@@ -285,6 +286,20 @@ def test_boxes_and_crops_are_paddlexs_on_random_maps():
         assert_same(lines, cropper(image, found[0]))
         views += sum(np.shares_memory(line, image) for line in lines)
     assert views
+
+
+def test_every_byte_is_normalized_to_the_same_float_as_in_paddlex():
+    from paddlex.inference.models.text_detection.processors import NormalizeImage
+    from paddlex.inference.models.text_recognition.processors import OCRReisizeNormImg
+
+    line = np.broadcast_to(np.arange(256, dtype="uint8")[:, None], (48, 256, 3)).copy()
+    step = NormalizeImage(order="hwc")
+    ours = models.Normalize.like(step)(paddle.to_tensor(line[None]))
+    assert_same(ours.numpy()[0], step([line])[0].transpose(2, 0, 1))
+    padded = np.zeros((1, 49, 320, 3), "uint8")
+    padded[0, :48, :256], padded[0, 48, :256] = line, 255
+    ours = text_recognition.from_bytes(paddle.to_tensor(padded))
+    assert_same(ours.numpy()[0], OCRReisizeNormImg()([line])[0])
 
 
 def test_on_engines_it_reads_what_paddle_reads_and_builds_no_others(make_ocr, folder, files):
