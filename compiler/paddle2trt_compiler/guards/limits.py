@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -32,11 +32,11 @@ def input_limits(plan: Plan, exposure: Exposure) -> Iterator[Guard]:
     dtypes = {port.name: np.dtype(port.dtype) for port in plan.ports if port.shapes}
     shapes = shapes_at(plan.ports, MAX)
     largest = max(shapes.values(), key=math.prod, default=())
-    for name in _inputs_behind(plan, exposure.quantized) if plan.calibrated else ():
+    for name in plan.inputs_behind(exposure.quantized) if plan.calibrated else ():
         if dtypes[name].kind == "f" or dtypes[name] == np.uint8:
             limit = _rounded_up(REACH * plan.calibrated.get(name, 0))
             yield Guard(name, INT8, f'input "{name}"', limit, is_input=True)
-    for name in _inputs_behind(plan, exposure.overflowing):
+    for name in plan.inputs_behind(exposure.overflowing):
         if dtypes[name].kind == "f" and not is_setting(shapes[name], largest):
             floor = max(LEAST, REACH * plan.peaks.get(name, 0))
             limit = _rounded_up(max(floor, _safe(plan, exposure, name) / RATIO))
@@ -46,16 +46,6 @@ def input_limits(plan: Plan, exposure: Exposure) -> Iterator[Guard]:
 def _rounded_up(number: float) -> float:
     """Return the next power of `RATIO`, so that a limit reveals no value of a sample."""
     return float(f"{RATIO ** math.ceil(math.log(number, RATIO) - 1e-9):.3g}") if number else 0.0
-
-
-def _inputs_behind(plan: Plan, ports: Iterable[str]) -> list[str]:
-    block, wanted = plan.graph.block, set(ports)
-    made = [value for partition in plan.partitions for value in partition.outputs]
-    needed = {value for value in (*block.args, *made) if plan.name(value) in wanted}
-    for op in reversed(block.ops):
-        if not needed.isdisjoint(flatten(op.results)):
-            needed.update(reads(op))
-    return [name for name, value in plan.graph.inputs.items() if value in needed]
 
 
 def _safe(plan: Plan, exposure: Exposure, name: str) -> float:

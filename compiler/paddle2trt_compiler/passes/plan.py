@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any
 
-from paddle2trt_compiler.ir.graph import Declaration, Graph, Value, declaration
+from paddle2trt_compiler.ir.graph import Declaration, Graph, Value, declaration, flatten, reads
 from paddle2trt_compiler.passes.partition import Partition
 from paddle2trt_compiler.passes.place import Placer
 from paddle2trt_runtime.format.report import Report
@@ -33,6 +35,22 @@ class Plan:
 
     def name(self, value: Value) -> str:
         return self.names[declaration(value)]
+
+    def inputs_behind(self, names: Iterable[str]) -> list[str]:
+        """Return the inputs of the model that the named values are computed from."""
+        mask = reduce(or_, (self._input_masks.get(name, 0) for name in names), 0)
+        return [name for bit, name in enumerate(self.graph.input_names) if mask >> bit & 1]
+
+    @cached_property
+    def _input_masks(self) -> dict[str, int]:
+        """For each named value, a bit for each input that it depends on."""
+        block = self.graph.block
+        masks = {value: 1 << bit for bit, value in enumerate(block.args)}
+        for op in block.ops:
+            mask = reduce(or_, (masks.get(value, 0) for value in reads(op)), 0)
+            masks.update(dict.fromkeys(flatten(op.results), mask))
+        made = (value for partition in self.partitions for value in partition.outputs)
+        return {self.name(value): masks[value] for value in (*block.args, *made)}
 
 
 def name_values(graph: Graph, partitions: list[Partition]) -> dict[Declaration, str]:
