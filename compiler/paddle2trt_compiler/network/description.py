@@ -7,6 +7,7 @@ attribute refers to one as {"dtype", "offset", "count"}.
 
 import io
 import json
+import struct
 import zipfile
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from paddle2trt_runtime.errors import Error
 
 FORMAT = 1
 ALIGNMENT = 16
+NAME_LENGTHS = struct.Struct("<26xHH")  # a zip member's header, which ends with two lengths
+ZIP64_BYTES = 20  # that such a header gains for large sizes
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "FLOAT": np.dtype(np.float32),
@@ -84,16 +87,17 @@ class Network:
 
 def encode(network: Network) -> bytes:
     numbers: dict[NetworkTensor, int] = {}
-    weights = bytearray()
+    weights, size = list[Array](), 0
 
     def number(tensor: NetworkTensor | None) -> int | None:
         return None if tensor is None else numbers.setdefault(tensor, len(numbers))
 
     def store(array: Array) -> dict[str, Any]:
-        weights.extend(bytes(-len(weights) % ALIGNMENT))
-        entry = {"dtype": _DTYPE_NAMES[array.dtype], "offset": len(weights), "count": array.size}
-        weights.extend(array.tobytes())
-        return entry
+        nonlocal size
+        padding = np.zeros(-size % ALIGNMENT, np.uint8)
+        weights.extend((padding, np.ascontiguousarray(array).reshape(-1).view(np.uint8)))
+        offset, size = size + padding.size, size + padding.size + array.nbytes
+        return {"dtype": _DTYPE_NAMES[array.dtype], "offset": offset, "count": array.size}
 
     document = {
         "format": FORMAT,
@@ -114,14 +118,41 @@ def encode(network: Network) -> bytes:
     }
     text = json.dumps(document, default=store, separators=(",", ":")).encode()
     file = io.BytesIO()
-    np.savez(file, network=np.frombuffer(text, np.uint8), weights=np.frombuffer(weights, np.uint8))
+    with zipfile.ZipFile(file, "w") as archive:
+        # The weights come first, where the padding of their header aligns them.
+        _write(archive, "weights", weights)
+        _write(archive, "network", [np.frombuffer(text, np.uint8)])
     return file.getvalue()
+
+
+def _write(archive: zipfile.ZipFile, name: str, parts: list[Array]) -> None:
+    """Add one array, as `np.savez` would if the parts were joined."""
+    header = {"descr": "|u1", "fortran_order": False, "shape": (sum(map(len, parts)),)}
+    entry = zipfile.ZipInfo(f"{name}.npy")
+    length = -(NAME_LENGTHS.size + len(entry.filename) + ZIP64_BYTES + 4) % ALIGNMENT
+    entry.extra = struct.pack(f"<HH{length}x", 0xD935, length)  # the usual field for padding
+    with archive.open(entry, "w", force_zip64=True) as member:
+        np.lib.format.write_array_header_1_0(member, header)
+        member.writelines(part.data for part in parts)
+
+
+def _array(description: bytes, archive: zipfile.ZipFile, name: str) -> Array:
+    """Return an array that shares the description's memory, unless it is not aligned there."""
+    entry = archive.getinfo(f"{name}.npy")
+    with archive.open(entry) as member:
+        np.lib.format.read_magic(member)
+        (count,), *_ = np.lib.format.read_array_header_1_0(member)
+        start = entry.header_offset + NAME_LENGTHS.size + member.tell()
+    start += sum(NAME_LENGTHS.unpack_from(description, entry.header_offset))
+    data = np.frombuffer(description, np.uint8, count, start)
+    return data.copy() if data.ctypes.data % ALIGNMENT else data
 
 
 def decode(description: bytes) -> Network:
     try:
-        with np.load(io.BytesIO(description), allow_pickle=False) as archive:
-            document, weights = json.loads(archive["network"].tobytes()), archive["weights"]
+        with zipfile.ZipFile(io.BytesIO(description)) as archive:
+            text, weights = (_array(description, archive, key) for key in ("network", "weights"))
+        document = json.loads(text.tobytes())
         if document["format"] != FORMAT:
             raise Error(
                 f"the network description has format {document['format']}, and this paddle2trt "
