@@ -13,6 +13,7 @@ from paddle2trt_compiler.builder.compilation import Compilation
 from paddle2trt_compiler.compiler import Compiler
 from paddle2trt_compiler.frontend.load import load_with
 from paddle2trt_compiler.loader.load import LoadOptions
+from paddle2trt_compiler.memory import giving_memory_back
 from paddle2trt_compiler.options import PUBLIC, Options
 from paddle2trt_compiler.refit import refitted
 from paddle2trt_compiler.targets.choice import resolve_target, target_for
@@ -112,6 +113,7 @@ def compile_with(program: Any, loading: LoadOptions, options: Options) -> Compil
     return Compiled(model, pipeline, compiler.behind(model))
 
 
+@giving_memory_back()
 def plan(
     program: Any,
     trt_version: str | None = None,
@@ -140,6 +142,7 @@ def plan(
     return compilation.planner.plan().report
 
 
+@giving_memory_back()
 def refit(compiled: Compiled, retrained: Any, check: Any, loading: Mapping[str, Any]) -> Compiled:
     """Do what `Compiled.refit` describes, with the plugins that are installed."""
     return refitted(compiled, retrained, check, loading, Registry.of)

@@ -14,6 +14,7 @@ from paddle2trt_compiler.builder.cache import Cache
 from paddle2trt_compiler.builder.compilation import Compilation
 from paddle2trt_compiler.frontend.load import DecodedModel
 from paddle2trt_compiler.ir.graph import op_id
+from paddle2trt_compiler.memory import giving_memory_back
 from paddle2trt_compiler.options import Options
 from paddle2trt_compiler.plugins import PluginError, Registry
 from paddle2trt_compiler.timing import timed
@@ -54,11 +55,12 @@ class Compiler(Verifier):
 
     def model(self) -> Model:
         """Return the model from the cache, or build it and store it there."""
+        build = giving_memory_back()(self.build)
         if self.cache is None:
-            return self.build()
+            return build()
         with timed(logger, "cache key"):
             key = self.compilation.key(self.backend, self.samples)
-        return self.cache.fetch(key, self.build, self.title) if key else self.build()
+        return self.cache.fetch(key, build, self.title) if key else build()
 
     def sealed(self) -> Model:
         """Return the model with engines that apply their guards without the runtime."""

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import ctypes
 import json
-import mmap
 import os
 import struct
 import tempfile
 import uuid
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet, finalize
+from weakref import WeakSet
 
 from paddle2trt.tiering import log
 from paddle2trt.tiering.launch import LAUNCH
+from paddle2trt_compiler.loader.mapped import map_file
 from paddle2trt_runtime import threads
 
 COUNTS = struct.Struct("<QQ")
@@ -96,19 +95,6 @@ class Stats:
                     f"{self._facts['path']}: the summary, --report and --wait will miss the calls "
                     f"of process {os.getpid()}, which cannot save them: {error}"
                 )
-
-
-def map_file(descriptor: int, size: int) -> Any:
-    """Python's `mmap` would keep a descriptor, perhaps in the place of a closed stream."""
-    libc, length = ctypes.CDLL(None), ctypes.c_size_t(size)
-    libc.mmap.restype = ctypes.c_ssize_t
-    access = mmap.PROT_READ | mmap.PROT_WRITE
-    address = libc.mmap(None, length, access, mmap.MAP_SHARED, descriptor, ctypes.c_long(0))
-    if address == -1:
-        raise OSError
-    mapped = (ctypes.c_char * size).from_address(address)
-    finalize(mapped, libc.munmap, ctypes.c_void_p(address), length).atexit = False
-    return mapped
 
 
 def _after_fork() -> None:

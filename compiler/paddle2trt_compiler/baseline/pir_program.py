@@ -20,8 +20,8 @@ from paddle2trt_compiler.loader.interface import INPUTS
 from paddle2trt_compiler.loader.model_files import Snapshot
 from paddle2trt_compiler.loader.narrow_floats import narrowed, widened_array, widened_program
 from paddle2trt_compiler.loader.programs import ProgramCopy, values_at
-from paddle2trt_compiler.loader.spilled import release_freed_memory
 from paddle2trt_compiler.loader.static_mode import in_static_mode, loading_into
+from paddle2trt_compiler.memory import release_freed_memory
 from paddle2trt_runtime.dtypes import DTYPE_NAMES, Array
 from paddle2trt_runtime.fallback import pir, unfused
 from paddle2trt_runtime.fallback.corrections import ops_within, spell_out_dequantization

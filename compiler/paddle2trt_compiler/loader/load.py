@@ -109,7 +109,7 @@ def _read(found: ModelFiles, name: str) -> SavedPart:
         with part.reading():
             weights = model_files.read_weight_files(found.weights, part.document()[1])
     else:
-        weights = {"": model_files.read(found.weights)} if found.weights.exists() else {}
+        weights = {"": model_files.read_weights(found.weights)} if found.weights.exists() else {}
     return replace(part, files=replace(snapshot, weights=weights))
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 
-from paddle2trt_compiler.loader import legacy, model_files, pir_file, tracing
+from paddle2trt_compiler.loader import legacy, mapped, model_files, pir_file, tracing
 from paddle2trt_compiler.loader.connections import MODEL, Connection
 from paddle2trt_compiler.loader.interface import Interface, Position, interface_of
 from paddle2trt_compiler.loader.model_files import Snapshot
@@ -113,8 +113,8 @@ class LoadedModel:
     def digest(self) -> str:
         """What stands for the model in a cache key."""
 
-        def digests(files: Mapping[str, bytes]) -> dict[str, str]:
-            return {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+        def digests(files: Mapping[str, mapped.Bytes]) -> dict[str, str]:
+            return {name: _sha256(data) for name, data in files.items()}
 
         parts = [
             [digests({part.files.suffix: part.files.graph}), digests(part.files.weights), part.keys]
@@ -123,3 +123,10 @@ class LoadedModel:
         config = self.config and digests({"": self.config.data})
         orders = [connection.order for connection in self.connections]
         return hashlib.sha256(json.dumps([parts, orders, config]).encode()).hexdigest()
+
+
+def _sha256(data: mapped.Bytes) -> str:
+    digest = hashlib.sha256()
+    for piece in mapped.pieces(data):
+        digest.update(piece)
+    return digest.hexdigest()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import math
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from pickle import PickleBuffer
 from tempfile import TemporaryDirectory
@@ -14,7 +16,8 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from paddle2trt_compiler.loader import archives
+from paddle2trt_compiler.loader import archives, mapped
+from paddle2trt_compiler.loader.mapped import Bytes
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.fallback import pir
@@ -29,6 +32,7 @@ USUAL_STEMS = ("inference", "model")
 VAR_TYPES = {0: "bool", 1: "int16", 2: "int32", 3: "int64", 4: "float16", 5: "float32"}
 VAR_TYPES |= {6: "float64", 20: "uint8", 21: "int8", 22: "bfloat16"}
 VAR_TYPES |= {23: "complex64", 24: "complex128"}
+ALIGNMENT = 64  # of each tensor in memory
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Snapshot:
 
     suffix: str
     graph: bytes
-    weights: dict[str, bytes]
+    weights: Mapping[str, Bytes]
 
     @property
     def is_legacy(self) -> bool:
@@ -68,7 +72,8 @@ class Snapshot:
         graph = folder / (f"model{self.suffix}" if combined or self.suffix == ".json" else BARE[0])
         graph.write_bytes(self.graph)
         for name, data in self.weights.items():
-            (folder / (name or f"model{WEIGHTS}")).write_bytes(data)
+            with (folder / (name or f"model{WEIGHTS}")).open("wb") as file:
+                file.writelines(mapped.pieces(data))
         return graph, folder / f"model{WEIGHTS}" if combined else None
 
 
@@ -170,14 +175,28 @@ def read(path: Path) -> bytes:
         data = path.read_bytes()
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from error
-    if data.startswith(b"version https://git-lfs"):
-        raise Error(f"{path} is a Git LFS pointer, not the file itself. Fetch it: git lfs pull")
-    if data[:1] == b"\x80" and data[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):  # a pickle
-        raise _checkpoint(path)
+    _refuse_stand_in(path, data)
     return data
 
 
-def read_weight_files(path: Path, names: Iterable[str]) -> dict[str, bytes]:
+def read_weights(path: Path) -> Bytes:
+    """Like `read`. A large file is copied to the temporary folder instead, if that has room."""
+    with contextlib.suppress(OSError):
+        if path.stat().st_size >= mapped.MIN_BYTES:
+            with path.open("rb") as file:
+                _refuse_stand_in(path, file.peek())
+                return mapped.copy_of(iter(partial(file.read, 1 << 20), b""))
+    return read(path)
+
+
+def _refuse_stand_in(path: Path, start: bytes) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise Error(f"{path} is a Git LFS pointer, not the file itself. Fetch it: git lfs pull")
+    if start[:1] == b"\x80" and start[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):  # a pickle
+        raise _checkpoint(path)
+
+
+def read_weight_files(path: Path, names: Iterable[str]) -> dict[str, Bytes]:
     """Return the weights of a `Snapshot`, from a folder that has a file for each parameter."""
     names = sorted(set(names))
     present = {file.name for file in path.iterdir()}
@@ -186,10 +205,10 @@ def read_weight_files(path: Path, names: Iterable[str]) -> dict[str, bytes]:
             f'{path} has neither {BARE_WEIGHTS[0]} nor a file for the parameter "{missing[0]}".\n'
             "Put the model's weights there."
         )
-    return {name: read(path / name) for name in names}
+    return {name: read_weights(path / name) for name in names}
 
 
-def parse_weights(path: Path, files: dict[str, bytes], names: Iterable[str]) -> dict[str, Array]:
+def parse_weights(path: Path, files: Mapping[str, Bytes], names: Iterable[str]) -> dict[str, Array]:
     """Return the tensors by name. One file holds them in order of name, and without their names."""
     weights: dict[str, Array] = {}
     if not (names := sorted(set(names))):
@@ -202,8 +221,10 @@ def parse_weights(path: Path, files: dict[str, bytes], names: Iterable[str]) -> 
     return weights
 
 
-def _tensors(path: Path, data: bytes, count: int) -> list[Array]:
+def _tensors(path: Path, data: Bytes, count: int) -> list[Array]:
+    """Return aligned copies. They share one block, which the system gets back when it is freed."""
     offset, tensors = 0, list[Array]()
+    room = np.empty(len(data) + ALIGNMENT * count, "uint8")
     while offset < len(data):
         try:
             tensor, offset = _tensor(data, offset)
@@ -212,6 +233,12 @@ def _tensors(path: Path, data: bytes, count: int) -> list[Array]:
                 f"{path} is truncated or damaged after {len(tensors)} of {count} tensors.\n"
                 "Download or export it again."
             ) from error
+        if len(tensors) < count:
+            room = room[-room.ctypes.data % ALIGNMENT :]
+            copy, room = room[: tensor.nbytes], room[tensor.nbytes :]
+            copy[:] = tensor.reshape(-1).view("uint8")
+            tensor = copy.view(tensor.dtype).reshape(tensor.shape)
+            mapped.release(data)
         tensors.append(tensor)
     if len(tensors) != count:
         raise Error(
@@ -221,19 +248,21 @@ def _tensors(path: Path, data: bytes, count: int) -> list[Array]:
     return tensors
 
 
-def change_weights(data: bytes, change: Callable[[Array], Array]) -> bytes:
+def change_weights(data: Bytes, change: Callable[[Array], Array]) -> bytes:
     """Return a file of weights with `change` applied to each tensor."""
     codes, offset, file = {name: code for code, name in VAR_TYPES.items()}, 0, io.BytesIO()
     describe = pir.paddle().base.proto.framework_pb2.VarType.TensorDesc
     while offset < len(data):
         tensor, offset = _tensor(data, offset)
-        tensor = change(tensor)
+        tensor = change(tensor.copy())
         header = describe(data_type=codes[tensor.dtype.name], dims=tensor.shape).SerializeToString()
         file.writelines([struct.pack("<IQII", 0, 0, 0, len(header)), header, tensor.tobytes()])
+    mapped.release(data)
     return file.getvalue()
 
 
-def _tensor(data: bytes, offset: int) -> tuple[Array, int]:
+def _tensor(data: Bytes, offset: int) -> tuple[Array, int]:
+    """Return a view, which may not be aligned, and where the next tensor starts."""
     from google.protobuf.message import DecodeError
 
     _, levels = struct.unpack_from("<IQ", data, offset)
@@ -251,4 +280,4 @@ def _tensor(data: bytes, offset: int) -> tuple[Array, int]:
         raise ValueError("bad tensor header")
     dtype = np.dtype(VAR_TYPES[header.data_type])
     tensor = np.frombuffer(data, dtype, math.prod(header.dims), offset).reshape(tuple(header.dims))
-    return tensor.copy(), offset + tensor.nbytes  # the copy is aligned
+    return tensor, offset + tensor.nbytes

@@ -18,6 +18,9 @@ LINEAR = ("pd_op.quantize_linear", "pd_op.dequantize_linear")
 
 def read(data: bytes) -> tuple[Json, list[str]]:
     """Return the program, and the parameters in its weights file: the persistable ones."""
+    # Parsing takes many times the file's size. Each op but a parameter has this key.
+    if (count := data.count(b'"I":')) > pir.MAX_OPS:
+        raise Error(f"the program has at least {count:,} ops, and the limit is {pir.MAX_OPS:,}")
     document = json.loads(data)
     version = document["base_code"]["version"]
     if version > pir.format_version():

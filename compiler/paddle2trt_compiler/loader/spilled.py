@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
@@ -43,9 +42,3 @@ class SpilledArrays(Mapping[str, Array]):
 
     def __len__(self) -> int:
         return len(self._entries)
-
-
-def release_freed_memory() -> None:
-    """Hand freed blocks back to the system. Those below 32 MiB, glibc would otherwise keep."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

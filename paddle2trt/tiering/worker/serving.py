@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import gc
 import socket
 import time
@@ -21,6 +20,7 @@ from paddle2trt.tiering.pool.messages import (
 )
 from paddle2trt.tiering.worker.building import build
 from paddle2trt_compiler.builder.backend import Backend
+from paddle2trt_compiler.memory import release_freed_memory
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.fallback import pir
 
@@ -34,10 +34,9 @@ def serve(connection: socket.socket) -> None:
 
 
 def _free_memory() -> None:
-    """An idle worker should hold no model. glibc keeps freed memory until it is asked for it."""
+    """An idle worker should hold no model."""
     gc.collect()
-    with contextlib.suppress(AttributeError):  # another C library
-        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+    release_freed_memory()
 
 
 def _answer(message: Start | Job) -> Built | Failure | None:
