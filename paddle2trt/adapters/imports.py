@@ -25,6 +25,12 @@ def when_imported(name: str, action: Action) -> None:
             action(module)
 
 
+def awaited() -> set[str]:
+    """Return the top-level packages of the modules that an action waits for."""
+    finders = (one for one in sys.meta_path if isinstance(one, _Finder))
+    return {name.partition(".")[0] for finder in finders for name in finder.actions}
+
+
 class _Finder:
     def __init__(self) -> None:
         self.actions: dict[str, list[Action]] = {}

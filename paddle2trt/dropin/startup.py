@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from paddle2trt.adapters import profile
+from paddle2trt.adapters import imports, profile
 from paddle2trt.dropin.installing import install
 from paddle2trt.tiering.launch import LAUNCH
 from paddle2trt.tiering.leftovers import KEEPER
@@ -29,6 +29,11 @@ def start() -> None:
     if LAUNCH.profile:
         profile.start()
         atexit.register(_save_profile, folder, os.getpid(), os.getppid() == LAUNCH.pid)
+
+
+def triggers() -> list[str]:
+    """Return the packages whose import `start` can wait for, or none if it cannot wait."""
+    return [] if LAUNCH is None or LAUNCH.profile else sorted(imports.awaited() | {"paddle2trt"})
 
 
 def _save_profile(folder: Path, pid: int, is_the_command: bool) -> None:
