@@ -159,9 +159,70 @@ def test_nan_that_the_model_discards_raises_no_alarm(build):
     assert_allclose(build(function, x)(x)[0], eager(function, x), atol=1e-4)
 
 
-def test_nan_that_nothing_swallows_is_passed_on(build):
-    x = np.where(IMAGE > 3, np.nan, IMAGE)
-    assert_allclose(build(convolved, x)(x)[0], eager(convolved, x), atol=1e-4)
+def test_nan_that_nothing_swallows_or_spreads_is_passed_on(build):
+    x = np.where(QUIET > 0.98, np.nan, QUIET)
+    assert_allclose(build(linear, x)(x)[0], eager(linear, x), atol=1e-4)
+
+
+def branches(x):
+    """They merge into one filter, which has zeros around the smaller one."""
+    return convolved(x) + F.conv2d(x, paddle.assign(FILTERS[..., :1, :1]))
+
+
+def on_complex(function):
+    return lambda x: paddle.as_real(function(paddle.complex(x[0, 0], x[0, 1])))
+
+
+def aligned(x):
+    boxes, counts = paddle.assign(np.float32([[0, 0, 2, 2]])), paddle.assign(np.int32([1]))
+    return paddle.vision.ops.roi_align(x, boxes, counts, 2, sampling_ratio=2)
+
+
+SPREAD = {
+    "merged filters": branches,
+    "a resize layer": lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
+    "a resize by gathers": lambda x: F.interpolate(x, scale_factor=1.3, mode="bilinear"),
+    "roi_align": aligned,
+    "complex times real": on_complex(lambda z: z * 2.0),
+    "a complex matmul": on_complex(lambda z: z @ z),
+    "a Fourier transform": lambda x: paddle.as_real(paddle.fft.rfft(x)),
+    "an elimination": lambda x: paddle.linalg.det(x[0, 0]),
+    "a product of weight 0": lambda x: paddle.addmm(x[0, 1], x[0, 0], x[0, 2], alpha=0.0),
+    "a loss": lambda x: F.binary_cross_entropy_with_logits(x, x.sigmoid(), reduction="none"),
+}
+
+
+@pytest.mark.parametrize("name", SPREAD)
+def test_an_input_that_would_spoil_other_elements_than_in_paddle(build, name):
+    x = IMAGE[..., :4, :4].copy()
+    model = build(SPREAD[name], x, check=False)
+    assert_allclose(model(x)[0], eager(SPREAD[name], x), atol=1e-4)
+    for x[0, 0, 1, 1] in (np.inf, np.nan):
+        with pytest.raises(core.Error, match='input "x0" holds NaN or an infinity'):
+            model(x)
+
+
+def hidden_above(x, limit):
+    return x.masked_fill(x > limit, -np.inf)
+
+
+@pytest.mark.parametrize("before", [lambda x: hidden_above(x, 50), paddle.exp], ids=["mask", "exp"])
+def test_an_infinity_that_the_model_brings_to_a_filter(build, before):
+    def function(x):
+        return branches(before(x))
+
+    model = build(function, IMAGE, check=False)
+    assert_allclose(model(IMAGE)[0], eager(function, IMAGE), atol=1e-3)
+    with pytest.raises(core.Error, match=r"a result of pd_op\.\S+ holds NaN or an infinity"):
+        model(IMAGE * 50)
+
+
+def test_a_mask_that_ends_before_a_filter_raises_no_alarm(build):
+    def function(x):
+        y = hidden_above(x, 1)
+        return branches(F.softmax(y) + y.sigmoid() + y.exp() + y.clip(-2, 2) + F.relu(y))
+
+    assert_allclose(build(function, IMAGE)(IMAGE)[0], eager(function, IMAGE), atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])

@@ -1,28 +1,38 @@
-"""Where a NaN can come from that a fused kernel would turn into a plausible number."""
+"""Where a NaN or an infinity can come from that TensorRT would treat otherwise than Paddle."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from paddle2trt_compiler.guards.intervals import FLOATS, Intervals, operation
+from paddle2trt_compiler.guards.intervals import FLOATS, MOVES, Intervals, moved, operation
 from paddle2trt_compiler.network.description import Layer, NetworkTensor
 from paddle2trt_compiler.network.flow import Flow
+from paddle2trt_runtime.format.guards import FP16_MAX, FP32_MAX
 
 HEAVY = ("CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY", "EINSUM", "NORMALIZATION")
 CLAMPS = ("RELU", "CLIP", "HARD_SIGMOID")
+SQUASHING = ("SOFTMAX", "SIGMOID", "TANH")  # before these, an infinity belongs to a mask
 TESTS = ("LESS", "GREATER", "EQUAL", "ISNAN")
 DISCARDING = ("SELECT", "GATHER", "SLICE", "SCATTER", "MIN", "MAX", "TOPK", "CONDITIONAL_OUTPUT")
 PARTIAL = ("ASIN", "ACOS", "ACOSH", "ATANH", "PLUGIN_V2", "PLUGIN_V3")  # undefined somewhere
 
 
-def origins(flow: Flow, intervals: Intervals) -> dict[NetworkTensor, bool]:
-    """Return the tensors to watch for NaN, and whether an infinity in each would become one.
+def origins(
+    flow: Flow, intervals: Intervals, finite: Iterable[NetworkTensor]
+) -> dict[NetworkTensor, bool]:
+    """Return the tensors to watch for NaN, and whether to watch each for infinities too.
 
-    They are the inputs, and the results of undefined operations, behind a layer that loses NaN.
-    Where a layer on the way may discard the NaN, as a select does, its result is watched instead.
+    They are the inputs, the masks and the results of undefined operations, behind a layer that
+    loses or spreads NaN, or behind a tensor that a converter needs to be `finite`. Where a layer on
+    the way may discard the NaN, as a select does, its result is watched instead.
     """
-    starts = [layer.operands[0] for layer in flow.layers if _loses_nan(flow, layer)]
-    pending = [_Path(tensor) for tensor in starts]
+    spread = [*finite, *(layer.operands[0] for layer in flow.layers if _spreads(layer))]
+    pending = [_Path(layer.operands[0]) for layer in flow.layers if _loses_nan(flow, layer)]
+    pending += [_Path(tensor, summed=True) for tensor in spread]
+    weighted = {tensor for layer in flow.of_type(*HEAVY) for tensor in layer.operands}
+    masks = masked(flow, intervals) & {*spread, *weighted}
     seen, found = set[_Path](), dict[NetworkTensor, bool]()
     while pending:
         tensor, summed, selected, picked = path = pending.pop()
@@ -31,7 +41,8 @@ def origins(flow: Flow, intervals: Intervals) -> dict[NetworkTensor, bool]:
         seen.add(path)
         layer = flow.producer.get(tensor)
         outside = layer is None or flow.regions.innermost(layer) is None
-        if layer is None or (outside and _may_be_undefined(layer, intervals)):
+        mask = summed and tensor in masks
+        if layer is None or (outside and (mask or _is_origin(layer, intervals, summed))):
             watched, summed = (selected if layer is None else picked) or (tensor, summed)
             found[watched] = found.get(watched, False) or summed
         elif operation(layer) not in ("CLIP", "HARD_SIGMOID") or not _loses_nan(flow, layer):
@@ -39,11 +50,35 @@ def origins(flow: Flow, intervals: Intervals) -> dict[NetworkTensor, bool]:
     return found
 
 
+def masked(flow: Flow, intervals: Intervals) -> set[NetworkTensor]:
+    """Return the tensors that are meant to hold infinities.
+
+    An infinity is a constant or, on TensorRT 8, comes from dividing by a constant 0.
+    """
+    found, literal = set[NetworkTensor](), set[NetworkTensor]()
+    for layer in flow.layers:
+        operands = moved(layer) if layer.type in MOVES else layer.operands
+        pointwise = layer.type in (*MOVES, "CONSTANT", "ELEMENTWISE")
+        if pointwise and all(t in literal or t.dtype == "BOOL" for t in operands):
+            literal.update(layer.outputs)
+            found.update(t for t in layer.outputs if intervals[t].peak == math.inf)
+        elif (
+            operation(layer) == "DIV"
+            and operands[1] in literal
+            and intervals[operands[1]].holds_zero
+        ):
+            found.update(layer.outputs)
+        elif layer.type not in HEAVY and not found.isdisjoint(layer.operands):
+            floats = (tensor for tensor in layer.outputs if tensor.dtype in FLOATS)
+            found.update(tensor for tensor in floats if intervals[tensor].peak > FP16_MAX)
+    return found
+
+
 class _Path(NamedTuple):
-    """The way back from a layer that loses NaN, as far as `tensor`."""
+    """The way back from a layer that loses or spreads NaN, as far as `tensor`."""
 
     tensor: NetworkTensor
-    summed: bool = False  # whether infinities of both signs may meet
+    summed: bool = False  # whether an infinity may meet one of the other sign, or a weight of 0
     selected: tuple[NetworkTensor, bool] | None = (
         None  # the last select's result, and `summed` there
     )
@@ -59,9 +94,21 @@ def _before(flow: Flow, layer: Layer, path: _Path, outside: bool) -> list[_Path]
     if outside and operation(layer) in DISCARDING:
         picked = picked or (tensor, summed)
         selected = selected or ((tensor, summed) if layer.type == "SELECT" else None)
-    # Before a softmax, an infinity belongs to a mask.
-    summed = layer.type in HEAVY or (summed and layer.type != "SOFTMAX")
-    return [_Path(operand, summed, selected, picked) for operand in layer.operands]
+    summed = layer.type in HEAVY or (summed and operation(layer) not in SQUASHING)
+    paths = [_Path(operand, summed, selected, picked) for operand in layer.operands]
+    if operation(layer) in ("DIV", "RECIP"):  # an infinite divisor gives 0
+        paths[-1] = paths[-1]._replace(summed=False)
+    return paths
+
+
+def _spreads(layer: Layer) -> bool:
+    """Say whether a layer may multiply by zeros where Paddle does not, or the other way round.
+
+    Filters get them from rewrites, and from kernels that pad or transform their tiles.
+    """
+    if layer.type == "RESIZE":
+        return layer.attrs["resize_mode"] != "NEAREST"
+    return layer.type in ("CONVOLUTION", "DECONVOLUTION", "GRID_SAMPLE")
 
 
 def _loses_nan(flow: Flow, layer: Layer) -> bool:
@@ -83,8 +130,11 @@ def _restores_nan(flow: Flow, layer: Layer) -> bool:
     return bool(test and clamp and operation(test) == "OR" and operation(clamp) in CLAMPS)
 
 
-def _may_be_undefined(layer: Layer, intervals: Intervals) -> bool:
+def _is_origin(layer: Layer, intervals: Intervals, summed: bool) -> bool:
+    """Say whether finite operands can give NaN, or an infinity where that is `summed`."""
     name = operation(layer)
+    if name in ("EXP", "SINH", "COSH"):
+        return summed and intervals[layer.outputs[0]].peak > FP32_MAX
     if name in ("DIV", "FLOOR_DIV", "RECIP"):
         return intervals[layer.operands[-1]].holds_zero
     if name in ("SQRT", "LOG"):

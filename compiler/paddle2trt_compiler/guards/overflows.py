@@ -8,7 +8,6 @@ watched where that is cheap, and elsewhere the inputs are limited to what is kno
 from __future__ import annotations
 
 import enum
-import math
 from collections.abc import Callable, Iterable
 
 from paddle2trt_compiler.guards.intervals import (
@@ -19,7 +18,7 @@ from paddle2trt_compiler.guards.intervals import (
     moved,
     operation,
 )
-from paddle2trt_compiler.guards.nans import HEAVY
+from paddle2trt_compiler.guards.nans import HEAVY, masked
 from paddle2trt_compiler.network.description import Layer, NetworkTensor
 from paddle2trt_compiler.network.flow import Flow
 from paddle2trt_runtime.format.guards import FP16_MAX
@@ -64,7 +63,7 @@ class Overflows:
     ) -> None:
         self._flow, self._intervals, self._narrow = flow, intervals, narrow
         self._outputs = [tensor for tensor in outputs if tensor.dtype in FLOATS]
-        self.masked = self._masked()
+        self.masked = masked(flow, intervals)
         self._computed_wide: set[NetworkTensor] = set()
         for layer in flow.layers:
             copies = layer.type in MOVES and self._computed_wide.isdisjoint(moved(layer))
@@ -84,26 +83,6 @@ class Overflows:
 
     def _heavy(self) -> list[Layer]:
         return self._flow.of_type(*HEAVY)
-
-    def _masked(self) -> set[NetworkTensor]:
-        """An infinity is a constant or, on TensorRT 8, comes from dividing by a constant 0."""
-        found, literal = set[NetworkTensor](), set[NetworkTensor]()
-        for layer in self._flow.layers:
-            operands = moved(layer) if layer.type in MOVES else layer.operands
-            pointwise = layer.type in (*MOVES, "CONSTANT", "ELEMENTWISE")
-            if pointwise and all(t in literal or t.dtype == "BOOL" for t in operands):
-                literal.update(layer.outputs)
-                found.update(t for t in layer.outputs if self._intervals[t].peak == math.inf)
-            elif (
-                operation(layer) == "DIV"
-                and operands[1] in literal
-                and (self._intervals[operands[1]].holds_zero)
-            ):
-                found.update(layer.outputs)
-            elif not (layer.type in HEAVY or self._is_bounded(layer)):
-                masks = [tensor for tensor in layer.operands if tensor in found]
-                found.update(t for t in layer.outputs if masks and t.dtype in FLOATS)
-        return found
 
     def _is_bounded(self, layer: Layer) -> bool:
         return all(self._intervals[tensor].peak <= FP16_MAX for tensor in layer.outputs)

@@ -40,7 +40,8 @@ class Watches:
         self._names |= {tensor: tensor.name for tensor in rewriter.inputs}
         self.inner: dict[str, Any] = {}
         self.guards: list[Guard] = []
-        for tensor, summed in nans.origins(rewriter, self._intervals).items():
+        finite = [tensors[raw] for raw in emitter.finite if tensors[raw] in rewriter.readers]
+        for tensor, summed in nans.origins(rewriter, self._intervals, finite).items():
             self._watch(tensor, NAN, FP32_MAX if summed else None)
         limited = self._watch_overflows() if emitter.builder.precision == FLOAT16 else []
         growing = [one for one in limited if operation(one) not in (*MOVES, "SUM", "SUB")]

@@ -36,6 +36,7 @@ class Emitter(LayerWriter):
         self._plugin_placeholders = plugin_placeholders
         self.sizes = SizeEmitter(self)
         self.statuses: list[Any] = []  # each is 0, or the number of a check that fails
+        self.finite: list[Any] = []  # the `ITensor`s that the guards must keep finite
         self.shapes: dict[Any, Shape] = {}  # of each `ITensor` that was emitted for a `Tensor`
         self.kernels: dict[Any, Any] = {}  # what a saved model records of each TensorRT plugin
 

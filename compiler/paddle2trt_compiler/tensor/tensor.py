@@ -91,6 +91,17 @@ class Tensor(TensorFacts):
         node.status = condition.where(0, 1).max().maximum(0) * status
         return replace(self, node=node, output=0, constant=None, sizes=None, sampled=None)
 
+    def finite(self) -> Tensor:
+        """Return this tensor, and have the guards refuse a call that brings it NaN or infinity."""
+        if self.node is None or not is_float(self.dtype):
+            return self
+
+        def build(emitter: Any, raw: Any) -> list[Any]:
+            emitter.finite.append(raw)
+            return [raw]
+
+        return replace(self, node=self.builder.node(build, (self,), None), output=0)
+
     def _known(self) -> Array:
         if self.constant is None:
             raise Unsupported("it needs a constant operand, and this one is computed at run time")

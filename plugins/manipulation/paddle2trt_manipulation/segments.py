@@ -28,6 +28,12 @@ def _pooled(ctx: Context, rows: Tensor, groups: Tensor, count: Size, pool: str) 
     return ctx.full([count, *rows.shape[1:]], 0, rows.dtype).scatter_nd(groups[:, None], new)
 
 
+def _comparable(rows: Tensor, pool: str) -> Tensor:
+    if POOLS[pool].neutral is not None or rows.dtype.kind != "f":
+        return rows
+    return rows.checked(is_number(rows), "a segment with a NaN has no defined extreme")
+
+
 def _sent(x: Tensor, nodes: Tensor) -> Tensor:
     return x.gather(_positions(nodes, x.shape[0]))
 
@@ -64,7 +70,7 @@ def send_ue_recv(
     reduce_op: str,
     ctx: Context,
 ) -> tuple[Tensor, None]:
-    messages = _messages(_sent(x, sources), edges, message_op)
+    messages = _comparable(_messages(_sent(x, sources), edges, message_op), reduce_op)
     return _pooled(ctx, messages, targets, _nodes(x, size), reduce_op), None
 
 
@@ -84,9 +90,7 @@ def _group_count(groups: Tensor) -> Size:
 def segment_pool(x: Tensor, groups: Tensor, *, pooltype: str, ctx: Context) -> tuple[Tensor, None]:
     ids = groups.reshape(groups.size)
     x = x.checked(ids[:-1] <= ids[1:], "the segments are not sorted")
-    if POOLS[pooltype].neutral is None and x.dtype.kind == "f":
-        x = x.checked(is_number(x), "a segment with a NaN has no defined extreme")
-    return _pooled(ctx, x, groups, _group_count(groups), pooltype), None
+    return _pooled(ctx, _comparable(x, pooltype), groups, _group_count(groups), pooltype), None
 
 
 @family.converter("pd_op.bincount")

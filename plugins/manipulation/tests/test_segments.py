@@ -33,6 +33,16 @@ def segments(x, groups):
 CASES = [
     Case("pd_op.send_u_recv", received, NODES, ENDS, ENDS, **FP32),
     Case("pd_op.send_ue_recv", weighed, NODES, Input((5, 1), low=1), ENDS, ENDS, **FP32),
+    Case(
+        "pd_op.send_ue_recv",
+        lambda x, edges, ends: geometric.send_ue_recv(x, edges, ends, ends, "add", "max"),
+        NODES,
+        np.float32([[1], [np.nan], [2], [3], [4]]),
+        ENDS,
+        raises="no defined extreme",
+        name="nan",
+        **FP32,
+    ),
     Case("pd_op.send_uv", sent, NODES, Input((4, 3, 2)), ENDS, ENDS),
     Case("pd_op.segment_pool", segments, Input((5, 2)), SEGMENTS),
     Case(

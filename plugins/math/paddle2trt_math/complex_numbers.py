@@ -27,6 +27,9 @@ LINEAR = {
     **dict.fromkeys(("add", "subtract", "pad", "set_value_with_tensor"), (0, 1)),
     "where": (1, 2),
 }
+# Paddle multiplies the parts of their operands in its own order, or by the zero of a real factor.
+# That decides which parts an infinity or a NaN spoils, so these take finite numbers only.
+PRODUCTS = ("multiply", "matmul", "bmm", "einsum", "scale", "mean")
 IN_PLACE = (
     *("reshape", "flatten", "squeeze", "unsqueeze", "transpose", "assign", "where", "cast"),
     *("add", "subtract", "multiply", "divide", "scale", "exp"),
@@ -39,6 +42,7 @@ class Step:
 
     def __init__(self, op: Op, graph: Rewriter, result: Value) -> None:
         self.op, self.graph, self.result = op, graph, result
+        self.kind = op.name.removeprefix("pd_op.").removesuffix("_")
         self.attrs = dict(op.attrs)
         if self.attrs.get("dtype") is not None:
             self.attrs["dtype"] = REAL
@@ -68,11 +72,18 @@ class Step:
         if operand.dtype == REAL:
             zeros = self.emit("full_like", operand, self.graph.constant(0, REAL), dtype=REAL)
             zeros.shape = operand.shape
-            return operand, zeros
+            return self._admitted(operand), zeros
         maker = self.graph.producer(operand, "math.pair")
         if maker is None or operand.dtype != COMPLEX:
             raise Unsupported("its operand comes from Paddle")
-        return maker.operands[0], maker.operands[1]
+        return self._admitted(maker.operands[0]), self._admitted(maker.operands[1])
+
+    def _admitted(self, part: Any) -> Any:
+        if self.kind not in PRODUCTS:
+            return part
+        checked = self.graph.emit("math.finite", part)
+        checked.dtype, checked.shape = REAL, part.shape
+        return checked
 
     def part(self, which: int, position: int = 0) -> Value:
         return self.parts(self.op.operands[position])[which]
@@ -103,7 +114,7 @@ def _rule(*names: str) -> Callable[[Rule], Rule]:
 def _linear(step: Step) -> Value:
     if not _is_complex(step.result):
         raise Unsupported("it takes a complex result")
-    positions = LINEAR[step.op.name.removeprefix("pd_op.").removesuffix("_")]
+    positions = LINEAR[step.kind]
     real, imag = ({at: step.part(which, at) for at in positions} for which in (0, 1))
     return step.joined(step.again(real), step.again(imag))
 
@@ -231,6 +242,11 @@ def _transform(step: Step) -> Value:
 @family.converter("pd_op.conj")
 def real_conjugate(x: Tensor) -> Tensor:
     return x
+
+
+@family.converter("math.finite")
+def finite(x: Tensor) -> Tensor:
+    return x.finite()
 
 
 @family.converter("math.complex_parts")

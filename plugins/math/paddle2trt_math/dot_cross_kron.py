@@ -22,6 +22,8 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
 
 @family.converter("pd_op.addmm", "pd_op.addmm_", "pd_op.baddbmm", "pd_op.baddbmm_")
 def addmm(start: Tensor, x: Tensor, y: Tensor, *, beta: float, alpha: float) -> Tensor:
+    if not alpha:  # BLAS may or may not read the matrices then
+        x, y = x.finite(), y.finite()
     product = x.matmul(y) * alpha
     return product + start * beta if beta else product  # BLAS does not read what it weighs by 0
 

@@ -28,7 +28,7 @@ def _tables(ctx: Context, rows: Size, columns: Size, length: Size, forward: bool
 
 
 def _along(x: Tensor, table: Tensor, axis: int) -> Tensor:
-    return (x.moveaxis(axis, -1) @ table).moveaxis(-1, axis)
+    return (x.moveaxis(axis, -1).finite() @ table).moveaxis(-1, axis)
 
 
 def _transform(ctx: Context, parts: Parts, axes: list[int], forward: bool) -> Parts:

@@ -17,11 +17,11 @@ def _order(matrix: Tensor) -> int:
 
 def _eliminate(ctx: Context, matrix: Tensor, right: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     """Return the solution for `right`, the determinant, and whether no pivot was zero."""
-    order, table = _order(matrix), matrix.cast("float32")
+    order, table = _order(matrix), matrix.finite().cast("float32")
     if right is not None:
         stack = (table[..., :1] + right[..., :1]).shape[:-2]  # only this shape is used
-        sides = [side.cast("float32").expand(*stack, *side.shape[-2:]) for side in (table, right)]
-        table = ctx.concat(sides, -1)
+        sides = table, right.finite().cast("float32")
+        table = ctx.concat([side.expand(*stack, *side.shape[-2:]) for side in sides], -1)
     rows = ctx.arange(order)[:, None]
     determinant, regular = ctx.constant(1.0), ctx.constant(True)
     for step in range(order):
@@ -60,7 +60,7 @@ def matrix_power(x: Tensor, *, n: int, ctx: Context) -> Tensor:
     if n == 0:
         return _identity(ctx, x).expand(x.shape)
     with ctx.fp32():
-        result = base = inverse(x, ctx=ctx) if n < 0 else x
+        result = base = inverse(x, ctx=ctx) if n < 0 else x.finite()
         for bit in f"{abs(n):b}"[1:]:
             result = result @ result @ base if bit == "1" else result @ result
         return result
@@ -116,7 +116,7 @@ def cholesky(x: Tensor, *, upper: bool, ctx: Context) -> Tensor:
     """Paddle reads only the triangle that it fills."""
     rows, columns = ctx.arange(_order(x))[:, None], []
     with ctx.fp32():
-        rest = (x.moveaxis(-1, -2) if upper else x).cast("float32")
+        rest = (x.moveaxis(-1, -2) if upper else x).finite().cast("float32")
         for step in range(_order(x)):
             pivot = rest[..., step : step + 1, :1]
             pivot = pivot.checked(pivot > 0, "the matrix is not positive definite")

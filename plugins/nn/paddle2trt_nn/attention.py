@@ -26,6 +26,7 @@ def _causal(ctx: Context, scores: Tensor) -> Tensor:
 def attend(
     ctx: Context, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, causal: bool, scale: float
 ) -> Tensor:
+    q, k, v = q.finite(), k.finite(), v.finite()  # Paddle's kernels skip what a mask hides
     heads, shared = q.shape[2], k.shape[2]
     if heads != shared:  # neighbouring heads share their keys and values
         owners = ctx.arange(heads) // (heads // shared)

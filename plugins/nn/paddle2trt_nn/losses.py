@@ -59,7 +59,7 @@ def nll_loss(
     counted = ~label.equal(ignore_index)
     classes = _classes(label, counted, x, 1)
     with ctx.fp32():
-        weights = counted.cast(x.dtype) * (1 if weight is None else weight.gather(classes))
+        weights = counted.where(1 if weight is None else weight.gather(classes), 0).cast(x.dtype)
         picked = x.gather_elements(classes.unsqueeze(1), 1).squeeze(1)
         losses, total = counted.where(-picked * weights, 0), weights.sum()
         if reduction == "mean":
@@ -84,7 +84,8 @@ def sigmoid_cross_entropy(
     if normalize:
         raise Unsupported("it has no normalized form")
     with ctx.fp32():
-        extra = 0 if weight is None else weight - 1
+        x, label = x.finite(), label.finite()
+        extra = 0 if weight is None else weight.finite() - 1
         losses = -(label + extra) * logsigmoid(x) - (1 - label) * logsigmoid(-x)
         return label.cast("int32").equal(ignore_index).where(0, losses)
 

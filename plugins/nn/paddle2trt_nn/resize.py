@@ -236,6 +236,7 @@ def interpolate(
     usable = x.dtype.kind == "f" and not (mode == "CUBIC" and ctx.trt_version.rtx)
     if usable and not antialiased and all(_layer_agrees(axis, how) for axis in axes):
         return _layer(ctx, x, axes, how).moveaxis(1, channels)
+    x = x if mode == "NEAREST" else x.finite()
     for axis in axes:
         x = (_antialiased if antialiased else _gathered)(ctx, x, axis, how)
     return x.moveaxis(1, channels)

@@ -39,7 +39,7 @@ def roi_align(
     aligned: bool,
     ctx: Context,
 ) -> Tensor:
-    given = boxes.shape[0]
+    x, given = x.finite(), boxes.shape[0]
     if sampling_ratio <= 0 and Dim.from_data(given):
         boxes = rows_for_loop(ctx, boxes)
     rois = boxes.shape[0]

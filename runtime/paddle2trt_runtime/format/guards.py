@@ -42,7 +42,7 @@ class Guard:
         if self.against == NAN or (self.is_input and not finite):
             return GuardError(
                 f"{self.subject} holds NaN{' or an infinity' * (self.limit is not None)}, which "
-                "TensorRT's fused kernels would turn into a plausible number.\n"
+                "TensorRT's kernels would lose, or spread otherwise than Paddle's.\n"
                 "Give inputs that keep it finite, for example with np.nan_to_num."
             )
         if self.against == INT8:
