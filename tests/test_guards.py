@@ -279,3 +279,15 @@ def test_an_input_is_narrowed_without_a_cast_under_weak_typing(rtx, program, fun
     flow = Flow(network)
     found = Overflows(flow, Intervals(flow, False), network.outputs, lambda _: True, lambda _: 4)
     assert ["output" if t in network.outputs else t.name for t in found.watched] == watched
+
+
+@pytest.mark.parametrize(("least", "watched"), [(1, 1), (2, 0)])
+def test_a_divisor_that_the_ranges_keep_from_zero_is_not_watched(rtx, program, least, watched):
+    def function(x):
+        width = paddle.shape(x)[3].astype("float32")
+        return convolved(x / (width - 1))
+
+    shapes = {"x": [(1, 8, 4, width) for width in (least, 4, 8)]}
+    options = {"shapes": shapes, "device": "reference", "cache": False, "check": False}
+    (step,) = core.compile(program(function, x=[1, 8, 4, -1]), "8.x", **options).model.steps
+    assert sum(not guard.is_input for guard in step.guards) == watched

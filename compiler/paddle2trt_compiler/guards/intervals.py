@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,13 +83,19 @@ def hull(intervals: Iterable[Interval]) -> Interval:
 
 
 class Intervals(dict[NetworkTensor, Interval]):
-    """With `refittable`, nothing is assumed of an array of weights, since it may be replaced."""
+    """With `refittable`, nothing is assumed of an array of weights, since it may be replaced.
 
-    def __init__(self, flow: Flow, refittable: bool) -> None:
+    `sizes` has the least values that the compiled ranges give to the tensors that hold a size.
+    """
+
+    def __init__(
+        self, flow: Flow, refittable: bool, sizes: Mapping[NetworkTensor, int] = {}
+    ) -> None:
         self._refittable = refittable
         for layer in flow.layers:
-            if layer.outputs:
-                self[layer.outputs[0]] = self.result(layer, self.__getitem__)
+            for tensor in layer.outputs[:1]:
+                lo, hi = self.result(layer, self.__getitem__)
+                self[tensor] = Interval(max(lo, sizes.get(tensor, -INF)), hi)
 
     def __missing__(self, tensor: NetworkTensor) -> Interval:
         return UNIT if tensor.dtype == "BOOL" else ANY

@@ -33,8 +33,13 @@ class Watches:
 
     def __init__(self, emitter: Emitter, outputs: Mapping[str, Any]) -> None:
         self._rewriter = rewriter = NetworkRewriter(emitter, outputs.values())
-        self._intervals = Intervals(rewriter, emitter.refittable)
         tensors = {raw: tensor for tensor, raw in rewriter.raws.items()}
+        sizes = {
+            tensors[raw]: dim.Dim.bounds(size)[0]
+            for size, raw in emitter.emitted.items()
+            if isinstance(size, dim.Dim) and raw in tensors
+        }
+        self._intervals = Intervals(rewriter, emitter.refittable, sizes)
         self._names = {tensors[raw]: name for name, raw in outputs.items()}
         self._outputs = list(self._names)
         self._names |= {tensor: tensor.name for tensor in rewriter.inputs}
