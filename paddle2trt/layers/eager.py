@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from paddle2trt.layers import structures, tensors, write_log
+from paddle2trt.layers import draws, structures, tensors, write_log
+from paddle2trt.layers.effects import Effects
 from paddle2trt.layers.settling import CHANGED, Settling
 from paddle2trt.layers.state import State
 from paddle2trt.layers.structures import Structure
@@ -22,6 +24,7 @@ from paddle2trt_runtime.fallback.executor import to_numpy
 from paddle2trt_runtime.forks import PerProcessLock
 
 STATEFUL = "its forward changes a weight, an attribute or a global, which an engine would not do"
+WRITES = "its forward writes into an argument"
 BUSY = "it was being traced in another thread"
 MAX_PENDING = 8
 
@@ -32,6 +35,7 @@ class Call(NamedTuple):
     """What is known of a call that an engine might answer."""
 
     key: Hashable
+    given: Any  # the positional arguments and the keywords
     arguments: Structure
     inputs: Sequence[Any]
     feeds: Mapping[str, Array]
@@ -46,7 +50,7 @@ class EagerDispatcher:
         self.stats.update(reason=NO_CALL)
         self._variants: Variants | None = None  # kept while the Layer differs, as it may go back
         self._state: State | None = None  # the latest
-        self._settling = Settling()
+        self._settling, self._effects = Settling(), Effects()
         self._pending: dict[Hashable, tuple[Hashable, EagerCall]] = {}  # calls that `wait` traces
 
     def call(self, forward: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -103,7 +107,7 @@ class EagerDispatcher:
         kinds = tuple((one.dtype, one.ndim, str(one.place)) for one in inputs)
         feeds = tensors.feeds_of(input_names(len(inputs)), inputs)
         key = arguments, kinds, pir.paddle().get_default_dtype()
-        return Call(key, arguments, inputs, feeds, state)
+        return Call(key, (args, kwargs), arguments, inputs, feeds, state)
 
     def _present_state(self) -> State:
         traced, latest = self._variants and self._variants.state, self._state
@@ -118,24 +122,28 @@ class EagerDispatcher:
     def _run_and_learn(self, call: Call, trace: Trace | None, eagerly: Callable[[], Any]) -> Any:
         """Answer a call that no trace has been approved for, and trace it or compare it."""
         versions = [one.inplace_version for one in call.inputs]
-        results = eagerly()
+        decides = trace is not None and trace.dispatcher.covers(call.feeds)
+        (results, effect), drawn = draws.record(
+            lambda: self._effects.run(eagerly, call.key, call.state.generators, afresh=decides)
+        )
         if not call.state.is_current():
             return self._count(results, STATEFUL)
         try:
-            eager = _record(call, results, versions)
+            if effect := effect or _write_into_arguments(call, versions):
+                raise Error(f"{effect}, which an engine would not do")
+            eager = _record(call, results, drawn)
             if trace is None:
                 trace, reason = self._trace_if_due(call, eager)
                 if trace is None:
                     return self._count(results, reason)
             elif not trace.compare(eager):
                 return _left_to_paddle(trace, eager, results)
+            answer = trace.answer_again(eager)
         except Exception as error:
             if self._variants and self._variants.state is call.state:
                 self._variants.drop(call.key, trace, error)
             return self._count(results, f"it stays on Paddle: {log.explain(error)}")
-        if answer := trace.answer(call.feeds):
-            return answer[0]
-        return _left_to_paddle(trace, eager, results)
+        return answer[0] if answer else _left_to_paddle(trace, eager, results)
 
     def _trace_if_due(self, call: Call, eager: EagerCall) -> tuple[Trace | None, str | None]:
         """Return a trace for the call, or why there is none."""
@@ -183,13 +191,21 @@ def _outputs(results: Any) -> list[Array]:
     return list(map(to_numpy, structures.split(results, merge=False)[1]))
 
 
-def _record(call: Call, results: Any, versions: list[int]) -> EagerCall:
-    if versions != [one.inplace_version for one in call.inputs]:
-        raise Error("its forward writes into an argument, which an engine would not do")
+def _write_into_arguments(call: Call, versions: list[int]) -> str | None:
+    """It may be into a tensor, or into a container, as with a cache of keys and values."""
+    try:
+        arguments, inputs = structures.split(call.given)
+    except Error:
+        return WRITES
+    is_same = arguments == call.arguments and all(map(operator.is_, inputs, call.inputs))
+    return None if is_same and versions == [one.inplace_version for one in inputs] else WRITES
+
+
+def _record(call: Call, results: Any, drawn: draws.Draws) -> EagerCall:
     try:
         structure, outputs = structures.split(results, merge=False)
     except Error as error:
         raise Error(f"it returns {error}") from None
     dtypes, places = [one.dtype for one in call.inputs], [one.place for one in outputs]
     arrays = list(map(to_numpy, outputs))
-    return EagerCall(call.arguments, dtypes, call.feeds, structure, arrays, places)
+    return EagerCall(call.arguments, dtypes, call.feeds, structure, arrays, places, drawn)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import os
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -45,6 +46,7 @@ class State:
     def __init__(self, layer: Any) -> None:
         walk = _Walk(layer)
         self.weights, self.obstacle = Weights(walk.tensors), _obstacle(layer, walk.layers)
+        self.generators = walk.generators  # NumPy's, from which others may draw between calls
         self._containers, self._cells = walk.containers, walk.cells
         self._getters = [space.get for space, _ in walk.named]
         self._names = [name for _, name in walk.named]
@@ -107,6 +109,7 @@ class _Walk:
         self.arrays: list[Any] = []
         self.containers: list[Any] = []  # each gives its present items whenever it is iterated
         self.cells: list[Any] = []
+        self.generators: list[Any] = []
         self.named: list[tuple[Mapping[str, Any], str]] = []
         self._root, self._paddle = root, pir.paddle()
         self._names = set(IMPLIED)
@@ -120,6 +123,8 @@ class _Walk:
                 waiting += self._parts(item)
             if not waiting:
                 waiting += self._newly_named()
+        if "random" in self._names:
+            self.generators.append(np.random.mtrand._rand)  # noqa: SLF001
 
     def _newly_named(self) -> Iterator[Any]:
         for space, unread in self._spaces:
@@ -136,6 +141,8 @@ class _Walk:
             self.tensors += [item] if item.is_dense() and item._is_initialized() else []
         elif isinstance(item, np.ndarray):
             self.arrays.append(item)
+        elif isinstance(item, np.random.Generator | np.random.RandomState):
+            self.generators.append(item)
         elif isinstance(item, self._paddle.nn.Layer):
             yield from self._parts_of_layer(item)
         elif isinstance(item, FunctionType):
@@ -175,6 +182,8 @@ class _Walk:
         self._names |= names
         space = function.__globals__
         yield from [self._read(space, name) for name in names if name in space]
+        if not names.isdisjoint({"environ", "getenv"}):
+            self.named += [(os.environ, name) for name in names if name.isidentifier()]
         self.cells += function.__closure__ or ()
         yield from map(_content, function.__closure__ or ())
         yield from (function.__defaults__, function.__kwdefaults__)

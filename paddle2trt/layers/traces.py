@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from paddle2trt.layers import structures
+from paddle2trt.layers.draws import Draws, Replay
 from paddle2trt.layers.structures import Structure
 from paddle2trt.layers.tensors import tensor_at
 from paddle2trt.tiering.dispatcher import Dispatcher
@@ -21,6 +23,7 @@ from paddle2trt_compiler.baseline.perturbation import PRECISIONS
 from paddle2trt_compiler.baseline.synthetic import is_blank
 from paddle2trt_compiler.loader.layer_copies import copy_layer
 from paddle2trt_compiler.loader.load import LoadOptions, load_model
+from paddle2trt_compiler.loader.static_mode import default_program_to_itself
 from paddle2trt_compiler.options import Options
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
@@ -48,6 +51,7 @@ class EagerCall:
     results: Structure
     outputs: Sequence[Array]
     places: Sequence[Any]
+    draws: Draws
 
 
 class Trace:
@@ -65,9 +69,12 @@ class Trace:
         spec, caller = pir.paddle().static.InputSpec, _caller_class()()
         specs = [spec(*one) for one in zip(map(list, shapes), call.dtypes, call.feeds, strict=True)]
         caller.prepare(copy_layer(layer), call)
-        loaded = load_model(caller, LoadOptions(input_spec=[specs]), as_files=True)
-        if any(part.layer and part.layer.random for part in loaded.saved_parts):
-            raise Error("it draws random numbers, so its trace cannot be compared with eager mode")
+        with default_program_to_itself():
+            loaded = load_model(caller, LoadOptions(input_spec=[specs]), as_files=True)
+        signatures = [part.layer for part in loaded.saved_parts if part.layer]
+        if any(one.seeds for one in signatures):
+            raise Error("its forward calls paddle.seed, which an engine would not do")
+        self._is_random = any(one.random for one in signatures)
         self._source = replace(loaded.without_layers(), title=type(layer).__name__)
         self._compare_program(call)
         self._approve(call)
@@ -92,13 +99,18 @@ class Trace:
             return None
         return [structures.join(self._results, list(map(tensor_at, outputs, self._places)))]
 
+    def answer_again(self, call: EagerCall) -> list[Any] | None:
+        """It is `answer` for a call that has run eagerly, and has drawn its random numbers."""
+        with call.draws.again() if self._is_random else contextlib.nullcontext():
+            return self.answer(call.feeds)
+
     def compare(self, call: EagerCall) -> bool:
         """Say whether an engine may answer the call. Raise an error if the trace is wrong on it."""
         if call.results != self._results:
             raise Error(f"at {describe(call.feeds)}, it returns other Python values than its trace")
         if not self.dispatcher.covers(call.feeds):
             return False
-        outputs = self.dispatcher.try_engines(call.feeds)
+        outputs = None if self._is_random else self.dispatcher.try_engines(call.feeds)
         tolerance = PRECISIONS[self.dispatcher.options.precision.replace("int8", "fp16")].tolerance
         differences = map(compare, outputs or (), call.outputs)
         if not outputs or any(one.worst_error > tolerance for one in differences):
@@ -112,6 +124,7 @@ class Trace:
         self._approved.add((shapes_of(call.feeds), is_blank(call.feeds)))
         self._comparisons += 1
 
+    @default_program_to_itself()
     def _compare_program(self, call: EagerCall) -> None:
         (part,) = self._source.saved_parts
         # On a GPU, Paddle's convolutions have the digits of fp16 by default.
@@ -119,7 +132,8 @@ class Trace:
         halves = any(data.dtype.itemsize == 2 for data in call.outputs)
         precision = PRECISIONS["fp32" if exact and not halves else "fp16"]
         names = [f"result_{index}" for index in range(len(call.outputs))]
-        check = Check(program_of(part), [[call.feeds]], precision, may_draw=False)
+        program = Replay(program_of(part), call.draws) if self._is_random else program_of(part)
+        check = Check(program, [[call.feeds]], precision, may_draw=False)
         outcome = check.apply(lambda _: call.outputs, names)
         if outcome.fault:
             raise Error(f"its trace differs from eager mode at {describe(call.feeds)}")

@@ -13,6 +13,7 @@ import paddle2trt
 from paddle2trt_compiler.baseline.compose import program_of
 from paddle2trt_compiler.loader import programs
 from paddle2trt_compiler.loader.load import LoadOptions, load_model
+from paddle2trt_runtime import threads
 from paddle2trt_runtime.fallback.randomness import private_randomness
 
 pytestmark = pytest.mark.filterwarnings("ignore:paddle2trt")
@@ -87,10 +88,12 @@ def test_a_thread_that_draws_during_a_trace_gets_the_seeded_stream(rtx, elsewher
 
     @paddle.jit.not_to_static
     def function(x):
-        next(note_elsewhere)
+        if not paddle.in_dynamic_mode():
+            next(note_elsewhere)
         return x + 1
 
     expected = stream(8)
+    note()
     call(Net(function))
     note()
     assert len(drawn) >= 3
@@ -103,23 +106,43 @@ def reseeding(x):
 
 
 RANDOM = {
-    "noise": lambda x: x + paddle.randn([4]),
-    "an unused draw": lambda x: (paddle.rand([1]), x + 1)[1],
-    "dropout": lambda x: F.dropout(x, 0.5),
-    "a seed": reseeding,
+    "noise": (lambda x: ((x * paddle.rand([4])).tanh() + paddle.randn([4])).exp(), None),
+    "dropout": (lambda x: F.dropout(x.exp(), 0.5) + x, "draws random numbers"),
+    "an unused draw": (lambda x: (paddle.rand([1]), x + 1)[1], "draws random numbers"),
+    "a seed": (reseeding, "paddle.seed"),
 }
 
 
 @pytest.mark.parametrize("name", RANDOM)
-def test_an_accelerated_layer_draws_what_the_plain_one_does(rtx, name):
+def test_an_accelerated_layer_draws_what_the_plain_one_does(rtx, monkeypatch, name):
     def run(layer):
         paddle.seed(3)
-        return [(layer(paddle.to_tensor(X)).tolist(), draw()) for _ in range(3)]
+        return [[*layer(paddle.to_tensor(X)).numpy().flat, draw()] for _ in range(4)]
 
-    plain = Net(RANDOM[name])
-    model = paddle2trt.accelerate(plain, **OPTIONS)
-    assert run(model) == run(plain)
-    assert "draws random numbers" in model.stats["reason"]
+    monkeypatch.setattr(threads, "is_alone", lambda: True)  # pytest-xdist has a thread
+    function, refusal = RANDOM[name]
+    model = paddle2trt.accelerate(plain := Net(function), **OPTIONS)
+    for _ in range(2):
+        np.testing.assert_allclose(run(model), run(plain), rtol=1e-5)
+        assert model.wait(120)
+    assert refusal in model.stats["reason"] if refusal else model.stats["calls"]["tensorrt"] >= 4
+
+
+def test_numbers_are_not_drawn_again_while_another_thread_could_get_them(rtx, elsewhere):
+    model = paddle2trt.accelerate(Net(RANDOM["noise"][0]), **OPTIONS)
+    model(paddle.to_tensor(X))
+    assert "other threads" in model.stats["reason"]
+
+
+def test_nothing_is_traced_while_another_thread_is_in_static_mode(rtx, elsewhere):
+    model, x = paddle2trt.accelerate(Net(paddle.exp), **OPTIONS), paddle.to_tensor(X)
+    elsewhere(draw)
+    paddle.enable_static()
+    try:
+        np.testing.assert_allclose(elsewhere(lambda: model(x).numpy()), np.exp(X), rtol=1e-6)
+    finally:
+        paddle.disable_static()
+    assert "static mode" in model.stats["reason"]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import sys
 import threading
 import time
@@ -45,6 +46,9 @@ def mode_kept_to_thread() -> Iterator[None]:
         if name == "_dygraph_tracer_" and threading.get_ident() == thread:
             pir.native()._switch_tracer(value)
             vars(state)[name] = value
+        elif name == "_dygraph_tracer_" and value is None and "_dygraph_tracer_" in vars(state):
+            with _building:  # another thread's `enable_static` waits its turn
+                usual(state, name, value)
         else:
             usual(state, name, value)
 
@@ -53,6 +57,18 @@ def mode_kept_to_thread() -> Iterator[None]:
         usual = kind.__setattr__
         with replaced(kind, "__setattr__", assign):
             yield
+
+
+@contextlib.contextmanager
+def default_program_to_itself() -> Iterator[None]:
+    """Refuse while another thread is in static mode, where it can add ops without the lock."""
+    with mode_kept_to_thread():
+        local = pir.paddle().base.framework.global_var
+        tables = [one for one in gc.get_referents(local) if isinstance(one, dict)]
+        others = [one for table in tables for one in [*table.values()] if one is not vars(local)]
+        if any(isinstance(one, dict) and one.get("_dygraph_tracer_", 0) is None for one in others):
+            raise Error("another thread is in static mode, and Paddle has one default program")
+        yield
 
 
 @contextlib.contextmanager

@@ -36,6 +36,7 @@ class Signature:
     output_names: list[str | None] = field(default_factory=list)
     layers: list[Any] = field(default_factory=list)  # it, and those it runs but does not hold
     random: bool = False  # whether it uses the random generator, if only for results that it drops
+    seeds: bool = False  # whether it seeds that, which its trace does not
 
     def arguments(self, feeds: Mapping[str, Array]) -> list[Any]:
         paddle = pir.paddle()
@@ -146,6 +147,7 @@ def _trace(
     ops = traced.main_program.global_block().ops
     signature.input_names = [op.attrs()["name"] for op in ops if op.name() == "pd_op.data"]
     every_op = ops_within(traced.main_program.global_block())
+    signature.seeds = amendments.seeds
     signature.random = amendments.seeds or any(map(draws, every_op))
     signature.output_names = list(_names(traced.outputs, (), False))
     if not signature.output_names:
