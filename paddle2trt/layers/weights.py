@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class Weights:
     def __init__(self, tensors: Sequence[Any]) -> None:
         write_log.start()
         self.tensors, self._digests = list(tensors), list[bytes]()
+        self._address: Callable[[Any], int]
         if any(isinstance(one, pir.native().DenseTensor) for one in tensors):
             self._address, self._counters = _dense_address, list(map(_counter_of, tensors))
         else:
@@ -121,7 +122,7 @@ class _Marks:
 
 
 def _dense_address(tensor: Any) -> int:
-    return write_log.address_reader(type(tensor))(tensor) if tensor._is_initialized() else 0
+    return write_log.address_reader(tensor.__class__)(tensor) if tensor._is_initialized() else 0
 
 
 def _counter_of(dense: Any) -> Any:
@@ -140,7 +141,7 @@ def _contents(tensor: Any) -> Any:
     """Return a buffer of the tensor's bytes, which is a copy only for a tensor on a GPU."""
     start, end = write_log.span_of(tensor)
     if end > start and _is_on_host(tensor):
-        return np.frombuffer((ctypes.c_char * (end - start)).from_address(start), np.uint8).data
+        return memoryview((ctypes.c_char * (end - start)).from_address(start)).cast("B")
     return np.array(tensor).tobytes() if end > start else b""
 
 

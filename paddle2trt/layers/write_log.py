@@ -75,7 +75,7 @@ def span_of(tensor: Any) -> Span:
     """It takes an eager tensor, or the `DenseTensor` of one or of a scope."""
     if not tensor._is_initialized():
         return 0, 0
-    native, address = pir.native(), address_reader(type(tensor))
+    native, address = pir.native(), address_reader(tensor.__class__)
     if isinstance(tensor, native.DenseTensor):
         start, size = address(tensor), native.size_of_dtype(tensor._dtype())
         return start, start + math.prod(tensor.shape()) * size
