@@ -291,3 +291,14 @@ def test_a_divisor_that_the_ranges_keep_from_zero_is_not_watched(rtx, program, l
     options = {"shapes": shapes, "device": "reference", "cache": False, "check": False}
     (step,) = core.compile(program(function, x=[1, 8, 4, -1]), "8.x", **options).model.steps
     assert sum(not guard.is_input for guard in step.guards) == watched
+
+
+def test_large_angles_keep_their_digits_in_fp16(build):
+    """A diffusion model embeds its time step so."""
+
+    def function(steps):
+        angles = (steps * 1000).unsqueeze(1) * paddle.assign(np.geomspace(7, 0.01, 8, dtype="f4"))
+        return linear(paddle.concat([angles.sin(), angles.cos()], 1), SIGNED)
+
+    model = build(function, QUIET[0], precision="fp16")
+    assert_allclose(model(QUIET[0])[0], eager(function, QUIET[0]), atol=2e-2)

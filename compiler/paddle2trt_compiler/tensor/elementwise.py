@@ -32,6 +32,7 @@ from paddle2trt_compiler.tensor.node import (
     hull,
     is_float,
 )
+from paddle2trt_compiler.tensor.precision import widen_history
 from paddle2trt_compiler.tensor.traits import replaceable
 from paddle2trt_runtime.dtypes import DType
 from paddle2trt_runtime.errors import Unsupported
@@ -208,7 +209,9 @@ def unary(x: Tensor, name: str) -> Tensor:
     if not (x.dtype == BOOL if name == "not" else is_float(x.dtype)):
         raise Unsupported(f"TensorRT's {name} does not take {x.dtype}")
     lifted = with_rank(x, 1)  # TensorRT 8 takes no 0-D input here
-    result = _unary_layer(lifted, name)
+    # Half precision would round an angle of some thousands by a whole radian.
+    with x.builder.fp32(name in TRIGONOMETRIC and not x.exact and widen_history(lifted)):
+        result = _unary_layer(lifted, name)
     if _in_float32(result) and (name in TRIGONOMETRIC or (name in STEEP_AT_ZERO and _is_fed(x))):
         with x.builder.fp32():
             result = _instead_of(result, _despite_fast_math(lifted, name))

@@ -31,7 +31,7 @@ MAX_RANK = 8
 EXTREMES = {"min", "max"}
 SELECT, SCATTER, SQUARE = ("select",), ("scatter",), ("square",)
 JOINS = (("concat",), SELECT, SCATTER)  # the kinds that put several operands' elements together
-MATMUL = ("matmul",)
+MATMUL, PAIR = ("matmul",), ("quantize",)
 FOREIGN = ("foreign",)  # the kind of a node whose layers a plugin adds
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from paddle2trt_compiler.tensor.node import FLOAT16, FLOAT32, FOREIGN, JOINS, MATMUL, is_float
+from paddle2trt_compiler.tensor.dim import Dim
+from paddle2trt_compiler.tensor.node import FLOAT16, FLOAT32, FOREIGN, JOINS, MATMUL, PAIR, is_float
 from paddle2trt_runtime.dtypes import DType
 
 if TYPE_CHECKING:
@@ -45,6 +46,26 @@ class LayerPrecision:
         if is_float(result.dtype):
             result.wide, result.ids = self.wide, self.ids
             result.summed, result.fused = self.summed, self.fused
+
+
+def widen_history(x: Tensor) -> bool:
+    """Compute `x` in float32 all the way from the inputs, and say whether that is possible.
+
+    It is not after a matmul or its like, whose rounding remains.
+    """
+    if x.summed or x.dtype != FLOAT32:
+        return False
+    pending, seen = [x], set()
+    while pending:
+        node = pending.pop().node
+        if node is None or node.compute is None or node.kind == PAIR or node in seen:
+            continue
+        seen.add(node)
+        floats = [one for one in node.inputs if not isinstance(one, Dim) and is_float(one.dtype)]
+        if all(one.dtype == FLOAT32 for one in floats):
+            node.compute = FLOAT32
+            pending += floats
+    return True
 
 
 def _overflows_half(tensor: Tensor) -> bool:

@@ -8,13 +8,12 @@ import numpy as np
 
 from paddle2trt_compiler.tensor.derive import derive
 from paddle2trt_compiler.tensor.int8_scales import scales_of
-from paddle2trt_compiler.tensor.node import FLOAT16, FLOAT32
+from paddle2trt_compiler.tensor.node import FLOAT16, FLOAT32, PAIR
 from paddle2trt_runtime.dtypes import BFLOAT16, Array
 
 if TYPE_CHECKING:
     from paddle2trt_compiler.tensor.tensor import Tensor
 
-PAIR = ("quantize",)
 IN_INT8, IN_FLOATS = "it runs in INT8", "it rounds in floats"
 LEAST_HALF = 2.0**-20  # a scale below this has too few digits in float16
 
