@@ -18,8 +18,8 @@ from paddle2trt_runtime.gpu.cuda import Gpu
 
 
 def device_tensors(steps: Sequence[Step]) -> frozenset[str]:
-    """Return the tensors that some engine reads from GPU memory, which therefore stay there."""
-    names: set[str] = set()
+    """Return the tensors that some step reads from GPU memory, which therefore stay there."""
+    names = {name for step in steps for name in getattr(step, "device_inputs", ())}
     for engine in (step for step in steps if isinstance(step, Engine)):
         names.update(p.name for p in engine.step.inputs if not _read_on_host(engine, p))
         if loop := engine.step.loop:

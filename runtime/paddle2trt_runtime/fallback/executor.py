@@ -17,7 +17,7 @@ from paddle2trt_runtime import forks
 from paddle2trt_runtime.dtypes import BFLOAT16, Array
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.fallback import cpu_forms, pir, unfused
-from paddle2trt_runtime.fallback.corrections import copy_mutated, spell_out_dequantization
+from paddle2trt_runtime.fallback.corrections import before, copy_mutated, spell_out_dequantization
 from paddle2trt_runtime.fallback.pir import Json, input_name
 
 
@@ -45,9 +45,9 @@ class Executor:
 
     def __init__(self, program: Json, weights: Mapping[str, Array], gpu: int | None = None) -> None:
         native = pir.native()
-        on_gpu = gpu is not None and native.is_compiled_with_cuda()
-        self._place = native.CUDAPlace(gpu) if on_gpu else native.CPUPlace()
-        if not on_gpu:
+        self.on_gpu: bool = gpu is not None and native.is_compiled_with_cuda()
+        self.place = native.CUDAPlace(gpu) if self.on_gpu else native.CPUPlace()
+        if not self.on_gpu:
             cpu_forms.require(program.get(pir.CPU_FORMS, {}))
         self._document, self._weights = program, weights
         self._start()
@@ -60,24 +60,58 @@ class Executor:
         with paddle_errors():
             self._program = pir.from_json(self._document)
             spell_out_dequantization(self._program.global_block())
-            if isinstance(self._place, native.CPUPlace):
+            if not self.on_gpu:
                 unfused.spell_out(self._program.global_block())
             copy_mutated(self._program.global_block())
             for name, data in self._weights.items():
-                self._scope.var(name).get_tensor()._share_data_with(to_tensor(data, self._place))
-            place = native.Place()
-            place.set_place(self._place)
+                self._scope.var(name).get_tensor()._share_data_with(to_tensor(data, self.place))
+            self._any_place = native.Place()
+            self._any_place.set_place(self.place)
+            self._kept = _keep_results(self._program.global_block()) if self.on_gpu else []
             plan = native.Plan([native.Job("default")], {"default": self._program})
-            self._executor = native.StandaloneExecutor(place, plan, self._scope)
+            self._executor = native.StandaloneExecutor(self._any_place, plan, self._scope)
 
     def __call__(self, feeds: Sequence[Array]) -> list[Array]:
+        with paddle_errors():
+            return list(map(to_numpy, self.run([to_tensor(data, self.place) for data in feeds])))
+
+    def run(self, feeds: Sequence[Any]) -> list[Any]:
+        """Return finished results for Paddle's tensors, wherever Paddle has computed them."""
         if self._forks != forks.depth:  # Paddle's threads were left behind in the parent
             self._start()
         names = [input_name(index) for index in range(len(feeds))]
         with self._lock, paddle_errors():
             for name, data in zip(names, feeds, strict=True):
-                pir.native().set_feed_variable(self._scope, to_tensor(data, self._place), name, 0)
-            return [to_numpy(t) for t in self._executor.run(names, False)._move_to_list()]
+                pir.native().set_feed_variable(self._scope, data, name, 0)
+            fetched = self._executor.run(names, False)
+            if not self.on_gpu:
+                return fetched._move_to_list()
+            pir.native().wait_device(self._any_place)
+            return [_take(self._scope.find_var(name).get_tensor()) for name in self._kept]
+
+
+def _keep_results(block: Any) -> list[str]:
+    """Replace the fetch ops, which copy to the host, with variables. Return their names.
+
+    They are set as a startup program sets parameters, and so outlast the run in the outer scope.
+    """
+    names = []
+    for op in [op for op in block.ops if op.name() == "pd_op.fetch"]:
+        names.append(op.attrs()["name"])
+        with before(op) as add:  # a copy, since a result may be an input or a weight
+            result = add.assign(op.operand_source(0))
+            result.persistable = True
+            add.set_parameter(result, names[-1])
+        block.remove_op(op)
+    return names
+
+
+def _take(variable: Any) -> Any:
+    """Return a variable's tensor, and empty it so that the next run writes to other memory."""
+    tensor = pir.native().DenseTensor()
+    tensor._share_data_with(variable)
+    variable._clear()
+    return tensor
 
 
 def _abandon_executors() -> None:
