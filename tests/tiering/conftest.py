@@ -50,7 +50,12 @@ def legacy(tmp_path):
 
 
 @pytest.fixture
-def installed(rtx, monkeypatch):
+def dropin_device(rtx):
+    return "reference"
+
+
+@pytest.fixture
+def installed(dropin_device, monkeypatch):
     """The drop-in, for the length of one test."""
     for name, method in vars(configs._Config).items():
         if callable(method):
@@ -64,7 +69,7 @@ def installed(rtx, monkeypatch):
         monkeypatch.setattr(module, "load_inference_model", module.load_inference_model)
     monkeypatch.setattr(paddle.static.Executor, "run", paddle.static.Executor.run)
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    paddle2trt.install(device="reference", optimization_level=0)
+    paddle2trt.install(device=dropin_device, optimization_level=0)
     yield
     del paddle.tensorrt
     for name in hooks.STOOD_IN:

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from paddle import inference
 
 from paddle2trt.dropin import transfers
+from paddle2trt.tiering import trials
 from paddle2trt.tiering.pool.worker_pool import WorkerPool
 from paddle2trt_runtime.gpu import copy_threads, cuda
 from runtime.tests.conftest import deploy, driver, on_mock  # noqa: F401 (fixtures)
@@ -27,8 +28,16 @@ def rows(seed, count=ROWS):
 
 
 @pytest.fixture
+def dropin_device(request, monkeypatch):
+    on_gpu = request.node.callspec.params["deploy"] == "gpu"
+    request.getfixturevalue("gpu" if on_gpu else "rtx")
+    monkeypatch.setattr(trials, "TIMED_DEVICES", ())  # Paddle is faster on so small a model
+    return "cuda" if on_gpu else "reference"
+
+
+@pytest.fixture
 def predictor(as_layer, tmp_path, deploy, monkeypatch):  # noqa: F811
-    """A predictor of (2 * x, -x), whose engine has moved from the reference device to CUDA."""
+    """A predictor of (2 * x, -x), whose engine has been replaced with one from `deploy`."""
     spec = [paddle.static.InputSpec([None, 4], "float32", "x")]
     paddle.jit.save(as_layer(lambda x: (2 * x, -x)), str(tmp_path / "model"), spec)
     config = inference.Config(str(tmp_path / "model.json"), str(tmp_path / "model.pdiparams"))
