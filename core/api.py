@@ -105,9 +105,13 @@ def compile(
 
 def compile_with(program: Any, loading: LoadOptions, options: Options) -> Compiled:
     """Like `compile`, for the commands, which also set options that are not public."""
-    backend = Backend.choose(options.trt_version, options.device, options.gpu)
-    decoded = load_with(program, loading)
-    compiler = Compiler.of(decoded, backend, options, Registry.of(options), Cache.of(options.cache))
+    backend, (decoded, registry) = Backend.choose_during(
+        lambda: (load_with(program, loading), Registry.of(options)),
+        options.trt_version,
+        options.device,
+        options.gpu,
+    )
+    compiler = Compiler.of(decoded, backend, options, registry, Cache.of(options.cache))
     model = compiler.model()
     pipeline = None if options.device == "offline" else Pipeline(model, options.gpu)
     return Compiled(model, pipeline, compiler.behind(model))

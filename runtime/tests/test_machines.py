@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import threading
 
 import numpy as np
 import paddle
@@ -9,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import core
+from paddle2trt_compiler.builder.backend import Backend
 from paddle2trt_compiler.targets.api_adapter import NAMES, ApiAdapter
 from paddle2trt_runtime.format import artifact
 from paddle2trt_runtime.gpu import cuda, dlpack, libraries
@@ -24,6 +26,17 @@ def attributes(driver, **values):
         return 0, values.get(kind.name.removeprefix("CU_DEVICE_ATTRIBUTE_"), 1)
 
     driver.cuDeviceGetAttribute = read
+
+
+def test_cuda_starts_while_the_model_loads(driver):
+    both = threading.Barrier(2, timeout=60)
+    driver.cuDevicePrimaryCtxRetain = lambda _: (0, both.wait())
+    backend, _ = Backend.choose_during(both.wait, "rtx", "cuda", 0)
+    assert backend.gpu is cuda.get_gpu(0)
+    with pytest.raises(core.Error, match="no Paddle model at"):
+        core.compile("missing", "rtx")
+    with pytest.raises(core.Error, match="no GPU 7"):
+        core.compile("missing", "rtx", gpu=7)
 
 
 def test_a_gpu_without_memory_pools(driver, on_mock, program):

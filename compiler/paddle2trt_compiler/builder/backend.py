@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from paddle2trt_compiler.targets import choice
 from paddle2trt_compiler.targets.api_adapter import ApiAdapter
 from paddle2trt_compiler.targets.target import Target
+from paddle2trt_runtime import threads
 from paddle2trt_runtime.errors import Error
+from paddle2trt_runtime.fallback import pir
 from paddle2trt_runtime.forks import ForkLock
-from paddle2trt_runtime.gpu.cuda import Gpu, get_gpu, is_before_ampere, is_turing
+from paddle2trt_runtime.gpu.cuda import Gpu, driver, get_gpu, is_before_ampere, is_turing
 from paddle2trt_runtime.gpu.libraries import Library
+from paddle2trt_runtime.workers import Job
 
+T = TypeVar("T")
 _building = ForkLock("a build had begun")  # a builder serves one network at a time
 
 
@@ -42,6 +47,30 @@ class Backend:
             )
         needs_gpu = device == "cuda" or not library.rtx or (device == "offline" and is_turing(gpu))
         return cls(choice.target_for(version), library, device, get_gpu(gpu) if needs_gpu else None)
+
+    @classmethod
+    def choose_during(
+        cls, work: Callable[[], T], trt_version: str | None, device: str, gpu: int
+    ) -> tuple[Backend, T]:
+        """Like `choose`, and return what `work` does too. Meanwhile, another thread starts CUDA.
+
+        Each takes tenths of a second, and together they are most of a cache hit.
+        """
+        if device != "cuda":
+            return cls.choose(trt_version, device, gpu), work()
+        _building.check()
+        choice.require_library(trt_version)
+        # Imports would fight for the GIL there, and Paddle's sets variables that the driver reads.
+        driver()
+        pir.paddle()
+        starting, working = Job(partial(get_gpu, gpu)), Job(work)
+        ended = threads.start(starting.run)
+        try:
+            working.run()
+        finally:
+            ended.wait(None)
+        starting.result()
+        return cls.choose(trt_version, device, gpu), working.result()
 
     @property
     def reference(self) -> bool:
