@@ -95,30 +95,31 @@ def test_a_failed_check_is_an_error_for_that_request_alone(server, program, devi
         assert_array_equal(sums, np.int64([[12]]), strict=True)
 
 
-def test_scalars_and_steps_on_paddle(server, program, rtx):
+def test_scalars_and_steps_on_paddle(server, program, device):
     source = program(lambda x, k: ((x * k).cumsum(1).sum(), x.argmax(1)), x=[-1, 4], k=[])
-    model = build(source, "reference", shapes={"x": ROWS}, disable_ops=["cumsum"])
+    model = build(source, device, shapes={"x": ROWS}, disable_ops=["cumsum"])
     assert "paddle" in model.report.to_dict()["steps"]
-    server.serve("scalars", model)
-    total, best = server.call("scalars", x=np.float32([[1, 2, 4, 3]]), k=np.float32([2]))
+    server.serve(name := f"scalars-{device}", model)
+    total, best = server.call(name, x=np.float32([[1, 2, 4, 3]]), k=np.float32([2]))
     assert (total.tolist(), best.tolist()) == ([42], [2])
     with pytest.raises(http.InferenceServerException, match=r"outside the compiled range 1\.\.8"):
-        server.call("scalars", x=np.ones((9, 4), "float32"), k=np.float32([2]))
-    assert server.client.is_model_ready("scalars")
+        server.call(name, x=np.ones((9, 4), "float32"), k=np.float32([2]))
+    assert server.client.is_model_ready(name)
 
 
-def test_a_driven_loop(server, program, rtx):
+def test_a_driven_loop(server, program, device):
     def halves(x):
         def body(x):
             return [paddle.concat([x, x[-1:] / 2])]
 
         return paddle.static.nn.while_loop(lambda x: x[-1] > 1, body, [x])
 
+    name = f"halves-{device}"
     options = {"shapes": {"x": (1,)}, "fallback": False, "max_size": 4}
-    server.serve("halves", build(program(halves, x=[-1]), "reference", **options))
+    server.serve(name, build(program(halves, x=[-1]), device, **options))
     with pytest.raises(http.InferenceServerException, match="more passes than max_size"):
-        server.call("halves", x=np.float32([100]))
-    assert server.call("halves", x=np.float32([8]))[0].tolist() == [8, 4, 2, 1]
+        server.call(name, x=np.float32([100]))
+    assert server.call(name, x=np.float32([8]))[0].tolist() == [8, 4, 2, 1]
 
 
 def test_concurrent_requests_are_joined(server, program, device):
