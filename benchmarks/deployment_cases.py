@@ -139,10 +139,11 @@ def triton(bench: Bench, scale: int) -> Trial:
         if name != "nothing":
             np.testing.assert_allclose(answer, model(row)[0].ravel(), rtol=0.05, atol=1e-3)
     for _ in range(8):  # so that it has a CUDA graph
-        model(batch)
+        model(batch), model(row)
     sides = {
         "ours": partial(send, "one", requests=REQUESTS),
         "one process": lambda: [model(batch) and None for _ in range(calls)],
+        "one process, unbatched": lambda: [model(row) and None for _ in range(REQUESTS)],
         f"{INSTANCES} instances": partial(send, "several", requests=REQUESTS),
         "a model that does nothing": partial(send, "nothing", requests=REQUESTS),
     }

@@ -52,10 +52,10 @@ def build(name: str, level: int | None, folder: Path) -> None:
     shapes = {key: (data.shape,) * 3 for key, data in make_feeds(name).items()}
     options = {"shapes": shapes, "precision": "fp16", "optimization_level": level, "cache": False}
     guarded = core.compile(model_folder(name), **options)
-    guarded.save(folder / f"{name}.p2trt")
     if watches(guarded.model):
         bare = replace(guarded.source.with_options(guards=False), samples=None).model()
         artifact.write(bare, folder / f"{name}.unguarded.p2trt")
+    guarded.save(folder / f"{name}.p2trt")
 
 
 def measure(name: str, folder: Path) -> dict[str, Any]:

@@ -20,14 +20,14 @@ from paddle2trt_runtime.dtypes import Array
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
-WHERE = "from sysconfig import *; print(get_path('purelib')); print(get_config_var('LIBDIR'))"
+WHERE = "import sys, sysconfig; print(sysconfig.get_path('purelib')); print(sys.base_prefix)"
 
 
 @contextlib.contextmanager
 def running(environment: Path, repository: Path, log: Path, *flags: str) -> Iterator[int]:
     """Yield the HTTP port of the server of nvidia-pytriton, which `environment` has."""
     where = subprocess.check_output([environment / "bin/python", "-c", WHERE], text=True)
-    site, libraries = where.splitlines()
+    site, python = where.splitlines()
     home = Path(site, "pytriton/tritonserver")
     stub = home / "python_backend_stubs" / Path(site).parent.name.removeprefix("python")
     if not (home / "backends/python/triton_python_backend_stub").exists():
@@ -39,7 +39,7 @@ def running(environment: Path, repository: Path, log: Path, *flags: str) -> Iter
     command += [f"--backend-directory={home / 'backends'}", "--disable-auto-complete-config"]
     command += [f"--http-address={HOST}", f"--http-port={port}"]
     command += ["--allow-grpc=false", "--allow-metrics=false"]
-    paths = [libraries, f"{environment}/lib", f"{site}/nvidia_pytriton.libs"]
+    paths = [f"{python}/lib", f"{site}/nvidia_pytriton.libs"]
     own = {
         "PATH": f"{environment}/bin:{os.environ['PATH']}",
         "LD_LIBRARY_PATH": ":".join(filter(None, [*paths, os.environ.get("LD_LIBRARY_PATH")])),
