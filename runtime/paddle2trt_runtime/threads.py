@@ -46,7 +46,7 @@ class Event:
         return self._unset.acquire(timeout=-1 if seconds is None else max(seconds, 0))
 
 
-def start(target: Callable[..., None], *args: Any) -> Event:
+def start(target: Callable[..., object], *args: Any) -> Event:
     """Start a daemon thread that takes none of the application's signals, and return its end."""
     require_linux()
     ended, faults = Event(), {getattr(signal, name) for name in FAULTS}
