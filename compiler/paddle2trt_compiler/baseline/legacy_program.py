@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
+from paddle2trt_compiler.baseline.legacy_executor import execute
 from paddle2trt_compiler.baseline.legacy_rewrites import rewritten
 from paddle2trt_compiler.baseline.models import BaselineModel
 from paddle2trt_compiler.baseline.perturbation import Perturbation
 from paddle2trt_compiler.baseline.pir_program import StaticProgram, in_float32
-from paddle2trt_compiler.baseline.predictor import create_predictor, predict
 from paddle2trt_compiler.loader import legacy
 from paddle2trt_compiler.loader.model_files import Snapshot, change_weights
 from paddle2trt_compiler.loader.narrow_floats import narrowed, widened_array
@@ -45,13 +45,13 @@ class LegacyProgram(BaselineModel):
     def _run(self, feeds: dict[str, Array], perturbation: Perturbation | None) -> list[Array]:
         files = _changed(self.files, perturbation) if perturbation else self.files
         try:
-            return _predict(files, feeds)
+            return execute(files, feeds)
         except Exception:
             graph, declared = _widened(files.graph)
             if graph == files.graph:
                 raise
         wide = _changed(replace(files, graph=graph), widened_array)
-        return narrowed(_predict(wide, in_float32(feeds)), declared)
+        return narrowed(execute(wide, in_float32(feeds)), declared)
 
 
 def has_gpu_ops(graph: bytes) -> bool:
@@ -69,11 +69,6 @@ def _in_pir(files: Snapshot) -> Snapshot:
 def _changed(files: Snapshot, change: Callable[[Array], Array]) -> Snapshot:
     weights = {name: change_weights(data, change) for name, data in files.weights.items()}
     return replace(files, weights=weights)
-
-
-def _predict(files: Snapshot, feeds: dict[str, Array]) -> list[Array]:
-    predictor, unread = create_predictor(files), np.zeros(1, "float32")
-    return predict(predictor, {n: feeds.get(n, unread) for n in predictor.get_input_names()})
 
 
 def _widened(graph: bytes) -> tuple[bytes, list[DType | None]]:
