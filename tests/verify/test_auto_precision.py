@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import core
+from paddle2trt_compiler.builder.engine import BuildError
+from paddle2trt_compiler.verify import build_failures
 
 RNG = np.random.default_rng(0)
 W = RNG.standard_normal((16, 16)).astype("float32")
@@ -52,6 +54,22 @@ def test_one_sample_that_needs_more_digits_decides(build):
     assert report["precision_reason"].startswith('in fp16, output "out0" is beyond 0.02')
     assert_allclose(model(loud)[0], loud[:, 2:] - loud[:, :-2], atol=0.02)
     assert model.verify({"x": loud})
+
+
+def test_a_precision_that_cannot_be_built_is_passed_over(build, monkeypatch):
+    def build_model(plan, backend, options, *rest, build_model=build_failures.build_model):
+        if options.precision in failing:
+            raise BuildError(f"no kernel for {options.precision}")
+        return build_model(plan, backend, options, *rest)
+
+    monkeypatch.setattr(build_failures, "build_model", build_model)
+    failing = ["fp16"]
+    model = build(plain, calibration=[{"x": X}], cache=False)
+    assert model.report.to_dict()["precision_reason"].startswith("in fp16, no engine is built")
+    assert_allclose(model(X)[0], np.tanh(X @ W), atol=2e-2)
+    failing.append("fp32")
+    with pytest.raises(core.Error, match="no kernel for fp32"):
+        build(plain, calibration=[{"x": X}], cache=False)
 
 
 def test_the_choice_is_cached_and_saved(build, networks, tmp_path):

@@ -46,7 +46,12 @@ def choose_precision(
     rejections: list[str] = []
     for name in ("fp16", "tf32") if verifier.backend.has_tf32 else ("fp16",):
         with timed(logger, f"trial of {name}"):
-            model = build(name)
+            try:
+                model = build(name)
+            except Error as failure:  # which fp32 raises again, unless the precision is its cause
+                logger.info("%s", failure)  # the report must hold no number from a sample
+                rejections.append(f"in {name}, no engine is built that passes the check")
+                continue
             mismatch = _mismatch(verifier, model, _real_samples(verifier, given))
         if mismatch is None:
             verdict = f"{name} is within {FP16.tolerance:g} of Paddle on every sample"
@@ -76,7 +81,7 @@ def _mismatch(verifier: Verifier, model: Model, samples: Iterable[Feeds]) -> str
             try:
                 actual = pipeline.run(feeds)
             except Error as refusal:
-                logger.info("%s", refusal)  # the report must hold no number from a sample
+                logger.info("%s", refusal)
                 return f"the call at {describe(feeds)} is refused"
             comparisons = baseline.judge(actual, FP16.tolerance)
             for name, one in zip(model.output_names, comparisons, strict=True):
