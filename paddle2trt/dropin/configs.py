@@ -46,10 +46,15 @@ def workspace_option(size: int | None) -> dict[str, int]:
     return {"workspace_mb": max(int(size) >> 20, 1)} if size is not None and size > 0 else {}
 
 
-def uses_tf32(config: Any) -> bool:
-    """Say whether Paddle's own predictor may round to TF32, on the GPUs that have it."""
+def with_tf32(options: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
+    """Let fp32 engines round to TF32 where Paddle itself may, unless the options say otherwise."""
+    rounds = on_gpu and options.get("precision", "fp32") == "fp32" and _uses_tf32()
+    return {"tf32": True} | options if rounds else options
+
+
+def _uses_tf32() -> bool:
     native = pir.native()
-    if not (config.use_gpu() and native.is_compiled_with_cuda()):
+    if not native.is_compiled_with_cuda():
         return False
     flags = native.globals()
     allowed = native.get_cudnn_switch() and (TF32_FLAG not in flags or flags[TF32_FLAG])

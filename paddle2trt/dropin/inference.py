@@ -103,8 +103,7 @@ def _dispatcher_for(
         chosen[option] = {k: v for k, v in (chosen.get(option) or {}).items() if k in names} or None
     if asks_int8 := chosen.get("precision") == "int8" and "precision" not in OPTIONS:
         chosen["precision"] = "fp16"
-    if chosen.get("precision", "fp32") == "fp32" and configs.uses_tf32(config):
-        chosen.setdefault("tf32", True)
+    chosen = configs.with_tf32(chosen, config.use_gpu())
     options = jit_options({name: value for name, value in chosen.items() if value != []})
     store = EngineStore(source, options)
     # Like learned ranges, these are no part of the key. So the start that finds the file uses the

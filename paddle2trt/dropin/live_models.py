@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+from paddle2trt.dropin.configs import with_tf32
 from paddle2trt.dropin.hooks import OPTIONS
 from paddle2trt.layers import write_log
 from paddle2trt.layers.settling import CHANGED, Settling
-from paddle2trt.layers.weights import Weights
+from paddle2trt.layers.weights import Weights, is_on_host
 from paddle2trt.tiering import log
 from paddle2trt.tiering.dispatcher import Dispatcher, sharing_key
 from paddle2trt.tiering.engine_store import EngineStore
@@ -58,8 +59,8 @@ class LiveModel:
     def __init__(self, graph: Graph, input_names: Sequence[str]) -> None:
         write_log.start()
         self.graph, self.input_names = graph, list(input_names)
-        self._options = jit_options(OPTIONS | _own_ranges(input_names))
-        self.stats = _stats_of(str(graph.path), self._options.precision)
+        self._given = OPTIONS | _own_ranges(input_names)
+        self.stats = _stats_of(str(graph.path), jit_options(self._given).precision)
         self._version: _Version | None = None
         self._changed: Weights | None = None  # newer weights, which have not settled
         self._settling, self._lock = Settling(), PerProcessLock()
@@ -118,7 +119,8 @@ class LiveModel:
 
     def _start(self, tensors: Mapping[str, Any]) -> Dispatcher | str:
         try:
-            source, options = self._source(tensors), self._options
+            on_gpu = not all(map(is_on_host, tensors.values()))
+            source, options = self._source(tensors), jit_options(with_tf32(self._given, on_gpu))
             store = EngineStore(source, options)
             key = sharing_key(source, options, store)
             dispatcher = _dispatchers.get(key) or Dispatcher(source, options, store, self.stats)

@@ -92,7 +92,7 @@ class _Marks:
         limit = WHOLE_BYTES if (self._ends - self._starts).sum() <= WHOLE_BYTES else HEAD_BYTES
         self._views = [
             (ctypes.c_char * min(end - start, limit)).from_address(start)
-            if end > start and _is_on_host(tensor)
+            if end > start and is_on_host(tensor)
             else b""
             for tensor, (start, end) in zip(weights.tensors, spans, strict=True)
         ]
@@ -140,12 +140,12 @@ def _counter_of(dense: Any) -> Any:
 def _contents(tensor: Any) -> Any:
     """Return a buffer of the tensor's bytes, which is a copy only for a tensor on a GPU."""
     start, end = write_log.span_of(tensor)
-    if end > start and _is_on_host(tensor):
+    if end > start and is_on_host(tensor):
         return memoryview((ctypes.c_char * (end - start)).from_address(start)).cast("B")
     return np.array(tensor).tobytes() if end > start else b""
 
 
-def _is_on_host(tensor: Any) -> bool:
+def is_on_host(tensor: Any) -> bool:
     is_dense = isinstance(tensor, pir.native().DenseTensor)
     return (tensor._place() if is_dense else tensor.place).is_cpu_place()
 

@@ -8,7 +8,7 @@ import pytest
 from paddle import inference, nn, static
 from paddle.static import InputSpec
 
-from paddle2trt.dropin import executors, loaded_layers
+from paddle2trt.dropin import configs, executors, live_models, loaded_layers
 from paddle2trt.layers import settling
 from paddle2trt_compiler.baseline.compose import program_of
 from paddle2trt_compiler.loader.load import LoadOptions, load_model
@@ -207,3 +207,15 @@ def test_old_files_reach_engines_both_ways(old):
         layer = paddle.jit.load(old)
         with answered_by("tensorrt", loaded_layers.model_of(layer)):
             close(layer(X)[0], X @ np.ones((4, 3), "float32"))
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_tf32_where_a_loaded_layers_paddle_would_use_it(net, monkeypatch, on_gpu):
+    monkeypatch.setattr(configs, "_uses_tf32", lambda: True)
+    if on_gpu:
+        monkeypatch.setattr(live_models, "is_on_host", lambda _: False)
+    layer = paddle.jit.load(net[0])
+    with paddle.no_grad():
+        layer(paddle.to_tensor(X))
+    dispatcher = loaded_layers.model_of(layer).dispatcher
+    assert dispatcher.options.tf32 == on_gpu and dispatcher.wait(120)
