@@ -99,11 +99,12 @@ class BuildPolicy:
     def job(self, tier: str) -> Job | None:
         if not self.needs(tier):
             return None
+        level = QUICK_LEVEL if tier == QUICK else tuned_level(self._options)
         return Job(
             self._source,
             replace(self._options, plugins=()),
             plugins.pack(self._options.plugins),
-            QUICK_LEVEL if tier == QUICK else tuned_level(self._options),
+            level,
             self.sampler.counts(),
             self.sampler.samples,
             self.engines.latest().outline() if self.engines.known else None,
@@ -112,6 +113,7 @@ class BuildPolicy:
             self._overflowed and tier == QUICK,
             pir.paddle().__version__ if self.sampler.records_outputs else None,
             any(pir.paddle().get_flags(PIR_FLAGS).values()),
+            is_hurried=tier == TUNED and not (self.waiters or self.engines.has_rank(level, False)),
         )
 
     def load_stored(self) -> bool:
@@ -149,7 +151,7 @@ class BuildPolicy:
     def _plan_ahead(self) -> None:
         """Decide whether a tuned build is due, and keep only the samples that builds will need."""
         engines, level = self.engines, tuned_level(self._options)
-        below = bool(engines.known) and not engines.has_level(level)
+        below = bool(engines.known) and not engines.has_rank(level, True)
         self._untuned = below and TUNED not in self.stopped
         wanted = self._untuned or bool(engines.trials)
         self.sampler.prepare_for(wanted)

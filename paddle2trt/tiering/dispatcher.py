@@ -26,14 +26,12 @@ from paddle2trt_runtime.errors import Error, OutOfRangeError
 from paddle2trt_runtime.fallback import pir
 from paddle2trt_runtime.gpu import cuda, libraries
 
-# Paddle holds the GIL while it runs, so the pool gets this share of each such call's time.
-PAUSE_SHARE, PAUSE_SECONDS = 0.01, (0.0002, 0.01)
-
 
 class Dispatcher:
     """The application's threads call this. The worker pool's threads call its `builds`.
 
-    `counts_paddle` is off where another dispatcher has counted the calls on Paddle in `stats`.
+    `counts_paddle` is off where another dispatcher has counted the calls on Paddle in `stats`. The
+    worker that was started for that one then serves this one.
     """
 
     def __init__(
@@ -52,7 +50,7 @@ class Dispatcher:
         self.is_called = self.wants_worker = False
         _all.add(self)
         stats.update(reason=NO_CALL)
-        if not store.is_warm():  # a builder takes long to start, so start one now
+        if counts_paddle and not store.is_warm():  # a builder takes long to start
             self.wants_worker = True
             get_pool().schedule(self)
         if options.device == "cuda":
@@ -178,9 +176,8 @@ class Dispatcher:
             self._learn(signature, feeds, outputs=results if keeps_outputs else None)
             if not self.engines.covers(signature):
                 self.stats.update(reason=self._why_uncovered())
-        pause = min(seconds * PAUSE_SHARE, PAUSE_SECONDS[1])
-        if not (refused or hopeless) and pause > PAUSE_SECONDS[0] and get_pool().is_busy():
-            time.sleep(pause)
+        if not (refused or hopeless) and (records or has_run):
+            get_pool().give_way()
 
     def _wants_time(self, signature: Signature, outputs: object) -> bool:
         """On a GPU, Paddle's call has ended only once its outputs are read."""

@@ -56,9 +56,10 @@ class EngineSet:
         """Return the engine of the last range that was learned. A new range grows out of it."""
         return min(self.known, key=lambda engine: (engine.level, -engine.built))
 
-    def has_level(self, level: int) -> bool:
-        """Say whether the last range that was learned has been built at that level."""
-        return any(one.level >= level and one.supersedes(self.latest()) for one in self.known)
+    def has_rank(self, level: int, has_all_profiles: bool) -> bool:
+        """Say whether the last range that was learned has an engine that is at least so good."""
+        rank = level, has_all_profiles
+        return any(one.rank >= rank and one.supersedes(self.latest()) for one in self.known)
 
     def load_stored(self, samples: Sequence[Sample]) -> None:
         """Load the engines that have appeared in the cache."""
@@ -115,7 +116,7 @@ class EngineSet:
     def _admit(self, engine: LoadedEngine) -> None:
         replaced = [one for one in self.known if one is not engine and engine.supersedes(one)]
         kept = [engine, *(other for other in self.loaded if other not in replaced)]
-        self.loaded = tuple(sorted(kept, key=lambda one: (-one.level, -one.built)))
+        self.loaded = tuple(sorted(kept, key=lambda one: (one.rank, one.built), reverse=True))
         self.known = tuple(other for other in self.known if other not in replaced)
         waiting = set(self.known) - set(self.loaded)
         self.trials = tuple(trial for trial in self.trials if trial.engine in waiting)
@@ -128,7 +129,7 @@ class EngineSet:
     def loss(self) -> str | None:
         """Say why the best of the engines that do not answer is not used."""
         losses = self._losses.copy()
-        return losses[max(losses, key=lambda one: (one.level, one.built))] if losses else None
+        return losses[max(losses, key=lambda one: (one.rank, one.built))] if losses else None
 
     def _describe(self, engine: LoadedEngine) -> dict[str, Any]:
         facts, gpu = engine.describe(), engine.pipeline.gpu

@@ -31,6 +31,7 @@ class LoadedEngine:
         self.bounds = ShapeRange.of(model.inputs)
         self.level: int = model.report["jit"]["level"]
         self.tier = QUICK if self.level == QUICK_LEVEL else TUNED
+        self.rank: tuple[int, bool] = self.level, model.report["jit"]["has_all_profiles"]
         self.built: float = model.report["jit"]["built"]
         self.recalibrations: int = model.report["jit"]["recalibrations"]
         self._has_large_outputs = True  # in its last call
@@ -45,7 +46,7 @@ class LoadedEngine:
         return outputs
 
     def supersedes(self, other: LoadedEngine) -> bool:
-        as_good = self.level >= other.level and self.recalibrations >= other.recalibrations
+        as_good = self.rank >= other.rank and self.recalibrations >= other.recalibrations
         return as_good and self.bounds.contains(other.bounds)
 
     def outline(self) -> Model:

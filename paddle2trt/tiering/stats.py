@@ -23,6 +23,7 @@ BACKENDS = ("paddle", "tensorrt")
 TIERS = ("paddle", "quick", "tuned")
 # The reasons that the model's first engine ends, whichever process has built it.
 NO_CALL, NOT_READY = "it has had no call", "its first engine is not ready"
+TOO_SLOW = "engine is not used"  # in the reason, once an engine has lost its trial
 ASKED = "asked"  # the precision of the options, which is not shown. "precision" is the engine's.
 
 _saved: dict[str, tuple[dict[str, Any], dict[str, int]]] = {}  # facts and calls outlast a model

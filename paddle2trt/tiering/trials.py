@@ -14,13 +14,13 @@ from dataclasses import dataclass
 
 from paddle2trt.tiering.engines import LoadedEngine
 from paddle2trt.tiering.history import MAX_SIGNATURES, Sample, Signature, accepts
+from paddle2trt.tiering.stats import TOO_SLOW
 
 TIMED_DEVICES = ("cuda",)
 PADDLE_TIMINGS = 8  # of each shape
 MIN_PADDLE_SECONDS = 100e-6  # a shorter call may only hand over results from an earlier run
 MAX_SAMPLES = 3
 MIN_ROUNDS, MAX_ROUNDS, MAX_SECONDS = 4, 100, 0.25  # of a trial that is not won sooner
-MARGIN, MARGIN_SECONDS = 1.1, 250e-6  # within these, the new engine counts as equally fast
 MAX_LOSSES = 3  # while no build of this process shares the GPU
 PAUSE_SECONDS = 1  # between the second trial and the third. It then doubles
 MAX_PAUSE_SECONDS = 60
@@ -95,7 +95,7 @@ class Trial:
         ours, theirs = _milliseconds(calls)
         names = {f"its {call.rival.tier} engine" if call.rival else "Paddle" for call in calls}
         self.loss = (
-            f"its {self.engine.tier} engine is not used, since it takes {ours:.3g} ms for a call "
+            f"its {self.engine.tier} {TOO_SLOW}, since it takes {ours:.3g} ms for a call "
             f"that takes {theirs:.3g} ms on {' or '.join(sorted(names))}"
         )
         self._losses += is_quiet
@@ -117,7 +117,7 @@ class Trial:
             rival = next((one for one in answering if accepts(one.ports, signature)), None)
             if rival is None and (seconds := times.of(signature)):
                 (warm if seconds[1:] else cold).append(_Call(sample, None, min(seconds)))
-            elif rival is not None and rival.level < self.engine.level:
+            elif rival is not None and rival.rank < self.engine.rank:
                 warm.append(_Call(sample, rival))
         return (warm or ([] if self.loss else cold))[-MAX_SAMPLES:]
 
@@ -155,4 +155,4 @@ def _milliseconds(calls: Sequence[_Call]) -> tuple[float, float]:
 
 def _is_won(calls: Sequence[_Call]) -> bool:
     ours, theirs = _milliseconds(calls)
-    return ours <= max(theirs * MARGIN, theirs + 1000 * MARGIN_SECONDS)
+    return ours <= theirs

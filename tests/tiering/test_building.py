@@ -64,6 +64,20 @@ def test_auto_chooses_on_the_recorded_calls(saved):
     assert "within" in stats["engines"][0]["precision_reason"]
 
 
+def test_auto_chooses_on_every_recorded_call(saved, monkeypatch):
+    monkeypatch.setattr(building, "SAMPLE_ELEMENTS", 0)
+    source = load_model(saved()[0], LoadOptions(), as_files=True)
+    options = Options(device="reference", cache=False, precision="auto", optimization_level=0)
+    calls, checked, build = history.ShapeHistory(True), [], Compiler.build
+    for x in (X, np.tile(X, (2, 1)) / 2, np.tile(X, (3, 1)) * 2):
+        calls.count(signature := history.signature_of({"x": x}))
+        calls.record(signature, {"x": x})
+    monkeypatch.setattr(Compiler, "build", lambda c: checked.append(c.samples) or build(c))
+    store = EngineStore(source, options)
+    building.build(Job(source, options, b"", 0, calls.counts(), calls.samples, None, 0, store))
+    assert sorted(len(feeds["x"]) for feeds in checked[0]) == [2, 4, 6]
+
+
 def test_auto_keeps_fp32_where_fp16_is_wrong(saved):
     model = jit(saved(lambda y: (y * 3000).sin())[0], precision="auto")
     (first,) = model(X)

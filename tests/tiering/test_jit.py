@@ -305,3 +305,15 @@ def test_int8_is_calibrated_on_the_calls(tmp_path):
     with pytest.warns(RuntimeWarning, match="INT8 calibration"):
         assert backend(model, layer, x * 3, 1e-2) == "paddle"
     assert model.wait() and backend(model, layer, x * 3, tolerance=18) == "tensorrt"
+
+
+def test_an_overflow_of_the_tuned_engine_ends_in_fp16_again(saved):
+    folder, layer = saved(lambda y: y * y / (y * y + 1).sqrt() / 1000)
+    model = jit(folder, precision="fp16", optimization_level=1)
+    model(rows(2))
+    model.wait()
+    with pytest.warns(RuntimeWarning, match="Paddle answers.*fp16"):
+        assert backend(model, layer, rows(2, 1e5), 1e-3) == "paddle"
+    model.wait()
+    assert backend(model, layer, rows(2, 1e5), 2) == "tensorrt"
+    assert [(e["tier"], e["precision"]) for e in model.stats["engines"]] == [("tuned", "fp16")]

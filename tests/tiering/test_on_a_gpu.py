@@ -4,10 +4,12 @@ import numpy as np
 import paddle
 
 import paddle2trt
+from paddle2trt.tiering import trials
 
 
-def test_a_tuned_engine_takes_over(gpu, convnet, own_pool):
+def test_a_tuned_engine_takes_over(gpu, convnet, own_pool, monkeypatch):
     own_pool()
+    monkeypatch.setattr(trials, "_is_won", bool)  # on so small a model, any side may be faster
     folder, layer = convnet
     model = paddle2trt.jit(folder)
     for side in (32, 32, 32, 64):

@@ -89,11 +89,17 @@ def test_a_quick_engine_stays_if_the_tuned_one_is_slower(costs, started):
         assert "3 ms for a call that takes 1 ms on its quick engine" in model.stats["reason"]
 
 
-@pytest.mark.parametrize("quick", [[500, 50, 1], [50] * 15 + [1], [5.2]])
-def test_a_warm_up_a_busy_gpu_and_a_tie_keep_no_engine_out(costs, started, quick):
+@pytest.mark.parametrize("quick", [[500, 50, 1], [50] * 15 + [1], [4.9]])
+def test_a_warm_up_a_busy_gpu_and_a_narrow_lead_keep_no_engine_out(costs, started, quick):
     costs.quick = list(quick)
     stats = started(level=0).stats
     assert (stats["tier"], stats["reason"]) == ("quick", None)
+
+
+@pytest.mark.parametrize(("paddle", "quick"), [(5, 5.2), (0.15, 0.3)])
+def test_a_slightly_slower_engine_is_not_used(costs, started, paddle, quick):
+    costs.paddle, costs.quick = [paddle], [quick]
+    assert started(level=0).stats["tier"] == "paddle"
 
 
 def test_a_later_call_times_an_engine_again(costs, started, monkeypatch):

@@ -126,6 +126,66 @@ def test_a_killed_build_is_repeated_and_a_tuned_one_gives_way(saved, workers, mo
     assert model.wait(120) and sent == [0, 0, 2, 0, 2] and model.stats["tier"] == "tuned"
 
 
+def test_fp16_comes_by_way_of_fp32_and_hot_shapes_come_last(saved, monkeypatch):
+    def adopt(policy, tier, built, adopt=build_policy.BuildPolicy.adopt):
+        adopt(policy, tier, built)
+        engines.extend((e["tier"], e["precision"], e["hot_shapes"]) for e in model.stats["engines"])
+
+    monkeypatch.setattr(build_policy.BuildPolicy, "adopt", adopt)
+    monkeypatch.setattr(build_policy, "SETTLING_SECONDS", 0)
+    model, engines = jit(saved()[0], precision="fp16", optimization_level=1), []
+    lock = until(lambda: model.dispatcher.store.try_lock("tuned"))
+    for _ in range(10):
+        model(X)
+    lock.release()
+    until(lambda: len(engines) >= 3)
+    assert model.wait(120)
+    hot = [{"x": [2, 4]}]
+    assert engines == [("quick", "fp32", []), ("tuned", "fp16", []), ("tuned", "fp16", hot)]
+
+
+def test_tuned_builds_overlap_and_go_on_beside_a_quick_one(saved, own_pool, monkeypatch):
+    class StandIn:
+        """It starts at once, and never ends a build."""
+
+        is_awaited, job = True, None
+
+        def __init__(self, installation):
+            self.code = installation.digest
+
+        def send(self, message):
+            self.job = message if hasattr(message, "level") else None
+
+        def reply(self, seconds, cancelled):
+            if self.job:
+                building[self.job.options.keep_fp32[0][-1]] = self.job.level
+                until(cancelled)
+                del building[self.job.options.keep_fp32[0][-1]]
+                raise process.CancelledError
+
+        is_alive = stop = kill = lambda _: True
+
+    def start(name, tier):
+        models.append(model := jit(folder, keep_fp32=[name], optimization_level=2))
+        builds = model.dispatcher.builds
+        builds.needs_quick = lambda: tier == "quick"
+        builds.needs = lambda asked: asked == tier
+        builds.ready_to_tune, builds.has_builds_ahead = lambda: tier == "tuned", lambda: True
+        pool.schedule(model.dispatcher)
+
+    monkeypatch.setattr(worker_pool, "Worker", StandIn)
+    pool, folder, building, models = own_pool(4), saved()[0], {}, []
+    for name in "abc":
+        start(name, "tuned")
+    until(lambda: len(building) == 2)
+    tuning = dict(building)
+    start("d", "quick")
+    start("e", "quick")
+    until(lambda: building == tuning | {"d": 0, "e": 0})
+    start("f", "quick")
+    until(lambda: "f" in building)
+
+
 def test_an_idle_worker_ends(saved, monkeypatch):
     model = jit(saved()[0])
     model(X)

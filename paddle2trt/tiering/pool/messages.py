@@ -51,6 +51,7 @@ class Job:
     paddle: str | None = None  # the application's version, if the worker is in another environment
     runs_pir: bool = True  # whether the application's flags let its Paddle run steps
     builders: int = 1  # how many builds may share the GPU, this one included
+    is_hurried: bool = False  # so that a second opt and learned hot shapes wait for a later build
 
 
 @dataclass(frozen=True)

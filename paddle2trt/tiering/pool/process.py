@@ -40,6 +40,7 @@ class CancelledError(Exception):
 class Worker:
     def __init__(self, installation: Installation) -> None:
         self.code = installation.digest
+        self.is_awaited = False
         self._ending: str | None = None
         request = {
             "command": [installation.python, "-c", BOOT],
@@ -105,7 +106,11 @@ class Worker:
 
     def reply(self, seconds: float, cancelled: Callable[[], bool]) -> Any:
         with self._talking():
-            self._await_reply(seconds, cancelled)
+            self.is_awaited = True
+            try:
+                self._await_reply(seconds, cancelled)
+            finally:
+                self.is_awaited = False
             self._data.check()
             return self._channel.receive()
 

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from paddle2trt.tiering import log, spill
@@ -17,6 +18,7 @@ from paddle2trt.tiering.engines import QUICK, TUNED
 from paddle2trt.tiering.launch import LAUNCH
 from paddle2trt.tiering.pool.forkserver import SERVER
 from paddle2trt.tiering.pool.messages import Failure, Retry, Start
+from paddle2trt.tiering.pool.pauses import Pauses
 from paddle2trt.tiering.pool.process import POLL_SECONDS, CancelledError, Worker, WorkerError
 from paddle2trt_compiler.builder.lock import BuildLock
 from paddle2trt_runtime import threads
@@ -54,6 +56,11 @@ class WorkerSlot:
         worker = self.worker
         return worker is not None and worker.code == dispatcher.store.installation.digest
 
+    def has_work(self) -> bool:
+        """Say whether its thread needs the GIL, and is not waiting for the worker."""
+        worker = self.worker
+        return self.task is not None and worker is not None and not worker.is_awaited
+
     def stop_worker(self) -> None:
         worker, self.worker = self.worker, None
         if worker is not None:
@@ -61,11 +68,12 @@ class WorkerSlot:
 
 
 class WorkerPool:
-    """Quick builds run side by side. A tuned one runs alone, and gives way to a quick one."""
+    """Builds run side by side. Quick ones begin first, and tuned ones take up to half the slots."""
 
     def __init__(self) -> None:
         count = max(1, min(MAX_WORKERS, len(os.sched_getaffinity(0)) // 2))
         self.slots = [WorkerSlot() for _ in range(count)]
+        self._tuners, self._pauses = max(1, count // 2), Pauses()
         self.models: list[Dispatcher] = []  # those with builds ahead of them
         self._arrivals: deque[Dispatcher] = deque()
         self._lock, self._closed = threads.Lock(), False
@@ -82,8 +90,10 @@ class WorkerPool:
         for slot in self.slots:
             slot.woken.set()
 
-    def is_busy(self) -> bool:
-        return bool(self.models or self._arrivals)
+    def give_way(self) -> None:
+        """Pause the calling thread after a call on Paddle, if there are builds."""
+        if self.models or self._arrivals:
+            self._pauses.pause(lambda: any(slot.has_work() for slot in self.slots))
 
     def is_quiet(self) -> bool:
         """Say whether no build of this process is using the GPU."""
@@ -144,16 +154,21 @@ class WorkerPool:
     def _choose(self, slot: WorkerSlot) -> BuildTask | None:
         self._update_models()
         tasks, idle = self._tasks(), [other for other in self.slots if not other.task]
-        wanted = [(dispatcher, QUICK) for dispatcher in self._urgent()]
-        if not wanted and all(task.tier != TUNED for task in tasks):
+        urgent = self._urgent()
+        wanted = [(dispatcher, QUICK) for dispatcher in urgent]
+        if not wanted and sum(task.tier == TUNED for task in tasks) < self._tuners:
             wanted = [
                 (dispatcher, TUNED)
                 for dispatcher in self.models
                 if _guarded(dispatcher, dispatcher.builds.ready_to_tune)
             ]
+        # A worker that is starting for a model which needs no build is ready before a new one.
+        unclaimed = sum(task.tier == QUICK and task.dispatcher not in urgent for task in tasks)
         for dispatcher, tier in wanted:
             best = max(idle, key=lambda other: (other.is_warm_for(dispatcher), other is slot))
-            if best is slot and (task := self._start_task(dispatcher, tier)):
+            if unclaimed and not (best.is_warm_for(dispatcher) or self._is_on(dispatcher, tier)):
+                unclaimed -= 1
+            elif best is slot and (task := self._start_task(dispatcher, tier)):
                 spare = any(other.worker for other in idle if other is not slot)
                 dispatcher.wants_worker = tier == TUNED and not (spare or dispatcher.builds.waiters)
                 return task
@@ -164,8 +179,11 @@ class WorkerPool:
                     return task
         return None
 
+    def _is_on(self, dispatcher: Dispatcher, tier: str) -> bool:
+        return any(task.dispatcher is dispatcher and task.tier == tier for task in self._tasks())
+
     def _start_task(self, dispatcher: Dispatcher, tier: str) -> BuildTask | None:
-        if any(task.dispatcher is dispatcher and task.tier == tier for task in self._tasks()):
+        if self._is_on(dispatcher, tier):
             return None
         lock = _guarded(dispatcher, dispatcher.store.try_lock, tier)
         return BuildTask(dispatcher, tier, lock) if lock else None
@@ -199,13 +217,14 @@ class WorkerPool:
         worker.send(Start(options.trt_version, options.device, options.gpu, libraries.installed()))
         reply = worker.reply(START_SECONDS, lambda: self._closed)
         # The job is made only now, from all the calls that came while the builder started.
-        if reply is None and not self._must_yield(tier) and (job := dispatcher.builds.job(tier)):
+        must_yield = partial(self._must_yield, dispatcher, tier)
+        if reply is None and not must_yield() and (job := dispatcher.builds.job(tier)):
             log.info(f"{dispatcher.source.title}: the {tier} build begins")
             log.announce(f"{dispatcher.source.title}: building a {tier} engine in the background")
-            worker.send(replace(job, builders=len(self.slots) if tier == QUICK else 1))
+            worker.send(replace(job, builders=len(self.slots) if tier == QUICK else self._tuners))
             spill.release(job.source)
             refusal = dispatcher.start_cuda()
-            reply = refusal or worker.reply(BUILD_SECONDS[tier], lambda: self._must_yield(tier))
+            reply = refusal or worker.reply(BUILD_SECONDS[tier], must_yield)
         if isinstance(reply, Failure):
             dispatcher.builds.fail(tier, reply)
             if not reply.spares_worker:
@@ -213,12 +232,15 @@ class WorkerPool:
         elif reply is not None:
             dispatcher.builds.adopt(tier, reply)
 
-    def _must_yield(self, tier: str) -> bool:
+    def _must_yield(self, dispatcher: Dispatcher, tier: str) -> bool:
+        """A tuned build ends once its range is outgrown, or a quick build finds no free slot."""
         if self._closed or tier == QUICK:
             return self._closed
         with self._lock:
             self._update_models()
-            return bool(self._urgent())
+            urgent = self._urgent()
+            tuning = sum(task.tier == TUNED for task in self._tasks())
+            return dispatcher in urgent or len(urgent) > len(self.slots) - tuning
 
     def close(self) -> None:
         """End the workers, and the threads, which must not be inside CUDA when Python ends."""

@@ -49,7 +49,7 @@ def _build(job: Job) -> Built:
     backend = Backend.choose(job.options.trt_version, job.options.device, job.options.gpu)
     free = _free_memory(backend)
     try:
-        options = replace(job.options, plugins=plugins.unpack(job.plugins))
+        options = replace(_tier_options(job), plugins=plugins.unpack(job.plugins))
         decoded = decode_model(job.source)
         learner = Learner(job, decoded, options, free * memory.RANGE_SHARE if free else math.inf)
         with timed(logger, "choice of ranges"):
@@ -62,13 +62,11 @@ def _build(job: Job) -> Built:
     if ranges is None:
         return Built(None, None, frozenset(learner.declined), learner.notes, job.recalibrates)
     fitting = _fitting(job, ranges)
-    samples, answered = _samples(job, ranges, fitting), foreign.answered(job, fitting)
+    samples, answered = _samples(job, options, ranges, fitting), foreign.answered(job, fitting)
     log.info(f"{job.source.title}: level {job.level}, {len(samples)} samples, {ranges.options}")
     if free and options.workspace_mb is None:
         limit = memory.workspace_mb(free, job.builders, learner.nbytes(ranges))
         options = replace(options, workspace_mb=limit)
-    if options.precision == "auto" and job.level < tuned_level(options):  # fp32 builds soonest
-        options = replace(options, precision="fp32", calibration=None)
     settings = replace(
         options,
         **ranges.options,
@@ -97,6 +95,13 @@ def _build(job: Job) -> Built:
     return Built(_for_sending(model), stored, declined, learner.notes, job.recalibrates)
 
 
+def _tier_options(job: Job) -> Options:
+    """An engine that a tuned one will replace is in fp32, which builds and is checked soonest."""
+    if job.options.precision in ("fp16", "auto") and job.level < tuned_level(job.options):
+        return replace(job.options, precision="fp32", calibration=None)
+    return job.options
+
+
 def _free_memory(backend: Backend) -> int | None:
     if backend.reference or backend.gpu is None:
         return None
@@ -117,8 +122,11 @@ def _fitting(job: Job, ranges: Ranges) -> list[Sample]:
     return fitting
 
 
-def _samples(job: Job, ranges: Ranges, fitting: list[Sample]) -> list[Sample]:
-    """Return the recorded calls that tell the most, as far as they are quick to run."""
+def _samples(job: Job, options: Options, ranges: Ranges, fitting: list[Sample]) -> list[Sample]:
+    """Return the recorded calls that tell the most, as far as they are quick to run.
+
+    Any one of them may rule a precision out, so "auto" gets them all.
+    """
     before = ShapeRange.of(job.previous.inputs if job.previous else ())
 
     def order(sample: Sample) -> tuple[Any, ...]:
@@ -130,7 +138,7 @@ def _samples(job: Job, ranges: Ranges, fitting: list[Sample]) -> list[Sample]:
     for sample in sorted(fitting, key=order):
         elements += sum(data.size for data in sample.feeds.values())
         calibrates = sample.refused or (sample is peak_sample and sample.peak)
-        if not chosen or elements <= SAMPLE_ELEMENTS or calibrates:
+        if not chosen or elements <= SAMPLE_ELEMENTS or calibrates or options.precision == "auto":
             chosen.append(sample)
     return chosen
 

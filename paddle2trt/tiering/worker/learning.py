@@ -73,6 +73,7 @@ class Ranges:
     seen: Shape  # the largest sizes of real calls
     types: dict[str, TensorSpec]
     hot: Sequence[Shape] = ()
+    has_all_profiles: bool = True
 
     @property
     def shape_inputs(self) -> Collection[str]:
@@ -91,7 +92,7 @@ class Ranges:
             for shapes in (self.opts, self.hot)
         )
         seen = [[list(axis), size] for axis, size in self.seen.items()]
-        return {"opts": opts, "hot": hot, "seen": seen}
+        return {"opts": opts, "hot": hot, "seen": seen, "has_all_profiles": self.has_all_profiles}
 
 
 def _options(bounds: ShapeRange, opts: list[Shape]) -> dict[str, Any]:
@@ -150,9 +151,13 @@ class Learner:
         ]
         if len(hot) < len(requested):
             self.notes.append("hot shapes outside its range are not used")
-        hot += [shape for shape in _hot(inside) if shape not in hot]
-        hot = [] if self._job.backoff or shape_inputs or bounds.lo == bounds.hi else hot
-        return Ranges(bounds, opts, largest_seen(self._job.previous), self._types, hot)
+        learned = [shape for shape in _hot(inside) if shape not in hot]
+        if self._job.backoff or shape_inputs or bounds.lo == bounds.hi:
+            hot, learned = [], []
+        ranges = Ranges(bounds, opts, largest_seen(self._job.previous), self._types, hot + learned)
+        if self._job.is_hurried and (learned or opts[1:]):  # each takes as long as the first opt
+            return replace(ranges, opts=opts[:1], hot=hot, has_all_profiles=False)
+        return ranges
 
     def _requested(self) -> list[Shape]:
         """Return the hot shapes that the user has named."""
