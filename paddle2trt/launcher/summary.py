@@ -8,13 +8,13 @@ from typing import Any
 from paddle2trt.adapters import activation
 from paddle2trt.dropin.startup import ENTERED, PROFILE
 from paddle2trt.tiering.launch import RunSettings
-from paddle2trt.tiering.stats import NOT_READY
+from paddle2trt.tiering.stats import NOT_READY, TOO_SLOW
 
 UNENTERED = (
     "no model was seen, since the command started no Python that loaded paddle2trt. That takes an "
     "environment which has paddle2trt, PYTHONPATH left as it is, and none of -I, -E and -S."
 )
-FASTER = "the engines ran in fp32 without TF32. On this GPU, --precision auto may be much faster."
+FASTER = "the engines are in fp32, as by default. --precision auto may be much faster."
 ADVICE = {NOT_READY: ". Run it once with --wait, and the next start finds the engine in the cache."}
 
 
@@ -23,7 +23,8 @@ def lines(stats: dict[str, Any], launch: RunSettings) -> list[str]:
     found = [line for model in stats["models"] for line in _of_model(model)] + stats["notes"]
     found = found or ["no model was loaded" if (folder / ENTERED).exists() else UNENTERED]
     found += activation.summary_lines(stats["adapters"])
-    if not launch.options.get("precision") and any(map(_could_be_faster, stats["models"])):
+    is_default = not launch.options.get("precision") and launch.options.get("device") != "reference"
+    if is_default and any(map(_could_be_faster, stats["models"])):
         found.append(FASTER)
     for path in sorted(folder.glob(f"*{PROFILE}")):
         found += path.read_text("utf-8").splitlines()
@@ -31,10 +32,10 @@ def lines(stats: dict[str, Any], launch: RunSettings) -> list[str]:
 
 
 def _could_be_faster(model: dict[str, Any]) -> bool:
-    """An engine's "tf32" is None on a GPU that has none."""
-    calls, engines = model["calls"], model["engines"]
-    is_plain = model["precision"] == "fp32" and any(one.get("tf32") is False for one in engines[:1])
-    return is_plain and calls["tensorrt"] > calls["paddle"]
+    """Say whether an fp32 engine was too slow to be used, or took most calls without TF32."""
+    calls, is_plain = model["calls"], any(not one.get("tf32") for one in model["engines"][:1])
+    matters = is_plain and calls["tensorrt"] > calls["paddle"]
+    return model["precision"] == "fp32" and (matters or TOO_SLOW in (model["reason"] or ""))
 
 
 def _of_model(model: dict[str, Any]) -> list[str]:

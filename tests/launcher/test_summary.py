@@ -69,7 +69,8 @@ Stats("net", "fp16").count("paddle")
         ([], False, "tensorrt", True),
         ([], False, "paddle", False),
         ([], True, "tensorrt", False),
-        ([], None, "tensorrt", False),
+        ([], None, "tensorrt", True),
+        (["--device", "reference"], None, "tensorrt", False),
         (["--precision", "fp32"], False, "tensorrt", False),
     ],
 )
@@ -79,7 +80,13 @@ stats = Stats("net", "fp32")
 stats.update(tier="quick", engines=[dict(tf32={tf32})])
 stats.count({answerer!r})
 """
-    assert run(*flags, "-c", STATS + source).stderr.count("--precision auto") == is_told
+    told = run("--device", "cuda", *flags, "-c", STATS + source).stderr
+    assert told.count("--precision auto") == is_told
+
+
+def test_an_fp32_engine_that_was_too_slow_is_pointed_to_auto(run):
+    source = 'Stats("net", "fp32").update(reason="its tuned engine is not used, since it takes")'
+    assert "--precision auto" in run("--device", "cuda", "-c", STATS + source).stderr
 
 
 def test_the_adapters_of_the_application_are_reported(run, report):
