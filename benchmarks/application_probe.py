@@ -1,6 +1,6 @@
 """Runs an application for `applications.py`, and writes a line of JSON about each of its pages.
 
-    application_probe.py SETTINGS APP.py [ARGS...]
+    application_probe.py SETTINGS APP.py[:FUNCTION] [ARGS...]
 
 A page lasts from the application's call of `pages.page` to its call of `pages.accuracy`.
 """
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import json
 import os
 import runpy
@@ -121,11 +122,18 @@ class Probe:
 
 def main() -> None:
     settings, sys.argv = json.loads(sys.argv[1]), sys.argv[2:]
-    sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
+    path, _, function = sys.argv[0].partition(":")
+    sys.path[0] = str(Path(path).resolve().parent)
     pages: Any = importlib.import_module("pages")
     probe = Probe(settings, pages.page)
     pages.page, pages.accuracy = probe.page, probe.accuracy
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    names = runpy.run_path(path, run_name=None if function else "__main__")
+    if function:
+        call = names[function](*map(Path, sys.argv[1:]))
+        size = tuple(map(int, settings["size"].split("x"))) if settings["size"] else None
+        for seed in itertools.count():
+            image, truth = probe.page(seed, size)
+            probe.accuracy([str(call(image))], truth)
 
 
 if __name__ == "__main__":

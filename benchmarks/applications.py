@@ -1,10 +1,13 @@
 """How an unchanged OCR application fares under `paddle2trt run`, from an empty cache.
 
-    applications.py --json FILE [OPTIONS] APP.py [ARGS...]
+    applications.py --json FILE [OPTIONS] APP.py[:FUNCTION] [ARGS...]
 
 The application is started with `OUT.json PAGES FIRST_SEED [WIDTHxHEIGHT]` after its ARGS. For each
 page it calls `page(seed, size)` and then `accuracy(lines, truth)`, from a module `pages` beside it.
-Each figure has `met`, which is null if the time ran out first. The exit status says if all are met.
+Or else FUNCTION takes the ARGS as paths, and returns a function that is called with each image.
+
+`--until` only shows the stages of the first start, and stops once all models have a tier. Without
+it, each figure has `met`, which is null if the time ran out. The exit status says if all are met.
 """
 
 from __future__ import annotations
@@ -13,6 +16,7 @@ import argparse
 import json
 import os
 import re
+import shlex
 import signal
 import sys
 import tempfile
@@ -23,6 +27,7 @@ from pathlib import Path
 from typing import Any
 
 from application_runs import Run
+from application_stages import TIERS, follow
 
 FIGURES = ("first_page", "engines", "share", "hold_up", "second_start", "kill", "memory", "text")
 # The most that each step may take, as a share of all the time. The last steps have what is left.
@@ -42,13 +47,16 @@ class Benchmark:
         self.figures: dict[str, dict[str, Any]] = {name: {"met": None} for name in FIGURES}
         self.runs: dict[str, Run] = {}
 
-    def start(self, name: str, flags: list[str] | None, cache: str = "cache", **probe: Any) -> Run:
+    def start(self, name: str, flags: list[str] | None, cache: str = "", **probe: Any) -> Run:
         options = self.options
-        command = [*options.command, str(self.folder / f"{name}.json"), "1000000", "0"]
-        command += [options.size] if options.size else []
-        flags = None if flags is None else ["--device", options.device, *flags]
-        place = self.folder / name
-        run = Run(place, command, flags, self.folder / cache, deadline=self.deadline, **probe)
+        command, probe = list(options.command), probe | {"size": options.size}
+        if ":" not in command[0]:
+            command += [str(self.folder / f"{name}.json"), "1000000", "0"]
+            command += [options.size] if options.size else []
+        given = ["--device", options.device, *shlex.split(options.flags)]
+        flags = None if flags is None else [*given, *flags]
+        engines = self.folder / cache if cache else options.cache or self.folder / "cache"
+        run = Run(self.folder / name, command, flags, engines, deadline=self.deadline, **probe)
         self.runs[name] = run
         return run
 
@@ -85,6 +93,11 @@ class Benchmark:
         partial.write_text(json.dumps(document, indent=1))
         partial.replace(self.options.json)
         self._saved = time.time()
+
+    def time_tiers(self) -> None:
+        reached = follow(self.start("cold", ["-v"]), self.options.until, self.deadline)
+        self.figures = {tier: {"met": bool(s) or None, "seconds": s} for tier, s in reached.items()}
+        print(json.dumps(reached), flush=True)
 
     def measure(self) -> None:
         for name in ("warm-up", "plain"):  # the first fills the caches of the disk and of Python
@@ -257,6 +270,9 @@ def main() -> None:
     )
     parser.add_argument("--json", type=Path, required=True, help="gets the figures and the logs")
     parser.add_argument("--device", default="cuda", choices=("cuda", "reference"))
+    parser.add_argument("--flags", default="", help="for `run`, as in --flags='--precision fp16'")
+    parser.add_argument("--cache", type=Path, help="a new folder, which keeps the engines")
+    parser.add_argument("--until", choices=TIERS)
     parser.add_argument("--seconds", type=float, default=300, help="the most that it all takes")
     parser.add_argument("--pages", type=int, default=40, help="for the share, and for the text")
     parser.add_argument("--calls", type=int, default=2000, help="over which memory is watched")
@@ -265,12 +281,14 @@ def main() -> None:
     options = parser.parse_args()
     if not options.command:
         parser.error("name the application")
+    if options.cache and options.cache.exists() and any(options.cache.iterdir()):
+        parser.error(f"{options.cache} is not empty")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     with tempfile.TemporaryDirectory(prefix="paddle2trt-benchmark-") as folder:
         benchmark = Benchmark(options, Path(folder))
         benchmark.save()
         try:
-            benchmark.measure()
+            benchmark.time_tiers() if options.until else benchmark.measure()
         finally:
             for run in benchmark.runs.values():
                 run.kill()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -15,11 +16,13 @@ from paddle2trt_compiler.baseline.models import BaselineModel
 from paddle2trt_compiler.baseline.perturbation import PRECISIONS, Precision
 from paddle2trt_compiler.baseline.runs import BaselineRun
 from paddle2trt_compiler.baseline.synthetic import AFFORDABLE, Synthetic, elements, is_blank
+from paddle2trt_compiler.timing import timed
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error, Float16OverflowError
 from paddle2trt_runtime.fallback.executor import PaddleError
 from paddle2trt_runtime.fallback.randomness import private_randomness
 
+logger = logging.getLogger(__name__)
 Feeds = Mapping[str, Array]
 Run = Callable[[Feeds], Sequence[Array]]
 
@@ -98,7 +101,8 @@ class Check:
     def _try(self, feeds: Feeds) -> BaselineRun:
         baseline = self._screened if isinstance(feeds, Synthetic) else self._baseline
         try:
-            sample = BaselineRun(baseline, feeds, self.precision, self._may_draw)
+            with timed(logger, f"Paddle's run at {describe(feeds)}"):
+                sample = BaselineRun(baseline, feeds, self.precision, self._may_draw)
         except (PaddleError, MemoryError):
             self.rejected.append(feeds)
             raise
