@@ -30,7 +30,7 @@ def project(x, w):
 
 
 @pytest.mark.parametrize(("version", "precision"), TARGETS)
-def test_bfloat16_inside_a_program(program, version, precision):
+def test_bfloat16_inside_a_program(rtx, program, version, precision):
     def inside(x, w):
         return project(x.astype("bfloat16"), w.astype("bfloat16")).astype("float32")
 
@@ -39,7 +39,7 @@ def test_bfloat16_inside_a_program(program, version, precision):
 
 
 @pytest.mark.parametrize(("version", "precision"), TARGETS)
-def test_inputs_and_outputs_keep_their_dtype(program, version, precision):
+def test_inputs_and_outputs_keep_their_dtype(rtx, program, version, precision):
     model = build(program(project, "bfloat16", x=[4, 4], w=[4, 4]), version, precision=precision)
     ends = ["paddle"] if version == "8.x" else []
     assert model.report.to_dict()["steps"] == [*ends, "tensorrt", *ends]

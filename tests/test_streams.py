@@ -61,7 +61,7 @@ def check_streams(**options):
 
 
 @pytest.mark.parametrize(("version", "fallback"), [("8.x", True), ("8.x", False), ("10.x", True)])
-def test_a_stream_starts_from_empty_caches(version, fallback):
+def test_a_stream_starts_from_empty_caches(rtx, version, fallback):
     check_streams(trt_version=version, device="reference", fallback=fallback)
 
 

@@ -26,10 +26,16 @@ def at(address):
     return np.ctypeslib.as_array((ctypes.c_float * COUNT).from_address(address))
 
 
+def in_numpy(weight):
+    if not (alias := np.from_dlpack(weight)).flags.writeable:
+        pytest.skip("needs a NumPy that can write through DLPack")
+    return alias
+
+
 HELD = {
-    "DLPack to NumPy": np.from_dlpack,
+    "DLPack to NumPy": in_numpy,
     "DLPack to Paddle": lambda w: paddle.utils.dlpack.from_dlpack(paddle.utils.dlpack.to_dlpack(w)),
-    "DLPack of a view": lambda w: np.from_dlpack(w[COUNT // 2 :]),
+    "DLPack of a view": lambda w: in_numpy(w[COUNT // 2 :]),
     "share_data": lambda w: paddle._C_ops.share_data(w),
     "set_": adopted(lambda other, w: other.set_(w)),
     "_share_buffer_to": adopted(lambda other, w: w._share_buffer_to(other)),
