@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from paddle2trt.dropin import unseen
 from paddle2trt.dropin.live_models import Graph, LiveModel
 from paddle2trt.dropin.sources import BUFFERED
 from paddle2trt.layers import tensors, write_log
@@ -29,6 +30,7 @@ from paddle2trt_runtime.fallback.executor import to_tensor
 
 LOD = "an output has a LoD, which engines do not give"
 LOD_UNKNOWN = "Paddle answers until it has shown that no output has a LoD"
+OURS = ("paddle2trt", "paddle.static.")  # these run programs to check, save or load a model
 MAX_SCOPES = 8  # of one program
 WORD = re.compile(r'[^\s",:()\[\]{}]+')
 
@@ -143,12 +145,16 @@ def _dispatching(run: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run)
     def dispatching(*args: Any, **kwargs: Any) -> Any:
         on_paddle = functools.partial(run, *args, **kwargs)
-        if not _loaded:
-            return on_paddle()
         call, static = signature.bind(*args, **kwargs).arguments, pir.paddle().static
         program, scope = call.get("program"), call.get("scope") or static.global_scope()
         program = static.default_main_program() if program is None else program
         inner = getattr(program, "_program", program)  # of a CompiledProgram
+        loaded = _loaded.get(inner) if _is_program(inner) else None
+        caller = str(sys._getframe(1).f_globals.get("__name__"))  # noqa: SLF001
+        if loaded is None and call.get("fetch_list") is not None and not caller.startswith(OURS):
+            unseen.note_program()
+        if not _loaded:
+            return on_paddle()
 
         def writing() -> Any:
             try:
@@ -156,7 +162,7 @@ def _dispatching(run: Callable[..., Any]) -> Callable[..., Any]:
             finally:
                 _note_writes(inner, scope)
 
-        if not _is_program(inner) or (loaded := _loaded.get(inner)) is None:
+        if loaded is None:
             return writing()
         model, reason = loaded.first, None
         try:

@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 from paddle2trt.dropin import configs, releases, run_modes, saved_programs, shape_files, sources
 from paddle2trt.dropin.hooks import OPTIONS, STOOD_IN
 from paddle2trt.dropin.predictors import Predictor
+from paddle2trt.dropin.unseen import DECORATOR
 from paddle2trt.tiering import log
 from paddle2trt.tiering.dispatcher import Dispatcher, sharing_key
 from paddle2trt.tiering.engine_store import EngineStore
@@ -35,6 +36,8 @@ def patch(paddle: ModuleType) -> None:
     configs.patch(paddle.inference.Config)
     paddle.inference.create_predictor = create_predictor
     paddle.inference.PredictorPool = PredictorPool
+    if decorator := sys.modules.get(DECORATOR):  # which imported it by name
+        vars(decorator)["create_predictor"] = create_predictor
     for name in STOOD_IN:
         sys.modules.pop(name, None)
     if releases.has_pir():

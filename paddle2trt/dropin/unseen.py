@@ -29,7 +29,13 @@ UNPATCHED = (
     "Paddle {} could not be patched, so its models stay on Paddle. "
     "`paddle2trt doctor` checks the installation."
 )
-TAKE_LAYERS = ("paddle2trt.layers.accelerate", "paddle2trt.tiering.model")
+PROGRAM = (
+    "an Executor runs a program that was built, cloned or deserialized by the application, and "
+    "those calls run on Paddle. For TensorRT, run one just as `load_inference_model` returns it."
+)
+# Each is imported when the application first gives paddle2trt a model of its own accord.
+TAKE_LAYERS = ("paddle2trt.layers.eager", "paddle2trt.tiering.model")
+DECORATOR = "paddle.incubate.jit.inference_decorator"  # it puts a predictor behind a Layer
 # The Layers of these are not the application's own.
 LOADED = ("paddle.jit.", "paddle2trt.", "paddle2trt_compiler.")
 FACTORIES = ("create_predictor", "PredictorPool")
@@ -64,12 +70,22 @@ def _watch_paddle(paddle: Any) -> None:
         if kind.__call__ is until_the_first:
             if any(name in sys.modules for name in TAKE_LAYERS):
                 kind.__call__ = original
-            elif paddle.in_dynamic_mode() and not type(self).__module__.startswith(LOADED):
+            elif paddle.in_dynamic_mode() and _is_eager(self):
                 kind.__call__ = original
                 notes.add("eager", EAGER.format(type(self).__name__))
         return original(self, *args, **kwargs)
 
     kind.__call__ = until_the_first
+
+
+def _is_eager(layer: Any) -> bool:
+    is_decorated = getattr(layer.forward, "__module__", None) == DECORATOR
+    return not (is_decorated or type(layer).__module__.startswith(LOADED))
+
+
+@functools.cache
+def note_program() -> None:
+    notes.add("program", PROGRAM)
 
 
 def _is_patched(paddle: Any) -> bool:

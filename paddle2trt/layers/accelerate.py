@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from paddle2trt.tiering.launch import set_worker_python
+from paddle2trt.tiering.launch import set_worker_python, with_flags
 from paddle2trt.tiering.options import jit_options
 from paddle2trt_runtime.errors import Error
 
@@ -29,10 +29,11 @@ def accelerate(
         raise Error(f"cannot accelerate a {type(layer).__name__}. Give a paddle.nn.Layer.")
     set_worker_python(worker_python)
     layer = layer._dispatcher.layer if isinstance(layer, Accelerated) else layer  # noqa: SLF001
+    chosen = jit_options(with_flags(options))
     kind: type = type(layer)
     made: Any = object.__new__(_subclass(kind))
     object.__setattr__(made, "__dict__", vars(layer))
-    object.__setattr__(made, "_dispatcher", EagerDispatcher(layer, jit_options(options)))
+    object.__setattr__(made, "_dispatcher", EagerDispatcher(layer, chosen))
     object.__setattr__(made, "_accelerate", functools.partial(accelerate, **options))
     return made
 

@@ -37,6 +37,11 @@ LAUNCH = current()
 _worker_python = LAUNCH.worker_python if LAUNCH else None
 
 
+def with_flags(options: dict[str, Any]) -> dict[str, Any]:
+    """The flags of `run` fill in what a call of `jit` or `accelerate` leaves out."""
+    return (LAUNCH.options if LAUNCH else {}) | options
+
+
 def worker_python() -> str | None:
     """Return the Python that this process's workers run on, unless that is its own."""
     return _worker_python

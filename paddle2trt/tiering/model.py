@@ -7,6 +7,7 @@ from typing import Any
 
 from paddle2trt.tiering.dispatcher import Dispatcher
 from paddle2trt.tiering.engine_store import EngineStore
+from paddle2trt.tiering.launch import with_flags
 from paddle2trt.tiering.options import jit_options
 from paddle2trt.tiering.predictors import PaddleTier
 from paddle2trt.tiering.stats import Stats
@@ -21,7 +22,8 @@ class Jit:
 
     def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
         loading = LoadOptions.take(arguments)
-        options, loaded = jit_options(arguments), load_model(model, loading, as_files=True)
+        options = jit_options(with_flags(arguments))
+        loaded = load_model(model, loading, as_files=True)
         self.paddle = PaddleTier(loaded)
         self.guard, source = TracingGuard(loaded, self.paddle), loaded.without_layers()
         self.inputs, self.required = self.paddle.inputs, self.paddle.required

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -98,8 +99,16 @@ def test_the_adapters_of_the_application_are_reported(run, report):
 
 
 def test_an_eager_application_is_pointed_to_accelerate(run):
-    source = "import paddle; paddle.nn.Linear(2, 2)(paddle.ones([1, 2])); import os; os._exit(0)"
+    source = """
+import os, paddle
+from paddle2trt import accelerate
+paddle.nn.Linear(2, 2)(paddle.ones([1, 2]))
+paddle.enable_static()
+paddle.static.Executor().run(fetch_list=[paddle.ones([2]) + 1])
+os._exit(0)
+"""
     summary = run("-c", source).stderr
+    assert "an Executor runs a program that was built" in summary
     assert "Linear" in summary and "paddle2trt.accelerate" in summary and "no model" not in summary
 
 
@@ -109,9 +118,24 @@ import paddle
 net = paddle.nn.Sequential(paddle.nn.Linear(2, 2))
 paddle.jit.save(net, "net", [paddle.static.InputSpec([1, 2])])
 paddle.jit.load("net")(paddle.ones([1, 2]))
+with paddle.no_grad():
+    paddle.incubate.jit.inference(net, save_model_dir="decorated")(paddle.ones([1, 2]))
 """
     done = run("-c", source)
     assert done.returncode == 0 and "accelerate" not in done.stderr
+    assert "Executor runs" not in done.stderr
+    assert re.search("paddle2trt: decorated/.* 1 on Paddle", done.stderr), done.stderr
+
+
+def test_flags_fill_in_what_accelerate_and_jit_are_not_told(rtx, run, report):
+    source = """
+import paddle, paddle2trt
+paddle2trt.accelerate(paddle.nn.Tanh())
+paddle2trt.accelerate(paddle.nn.ReLU(), precision="fp32")
+paddle2trt.jit(paddle.nn.Linear(2, 2), input_spec=[paddle.static.InputSpec([1, 2])])
+"""
+    run("--precision", "fp16", "--report", "report.json", "-c", source)
+    assert sorted(one["precision"] for one in report()["models"]) == ["fp16", "fp16", "fp32"]
 
 
 def test_paddlexs_own_backends_are_named(run):
