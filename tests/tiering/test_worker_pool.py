@@ -90,6 +90,24 @@ def test_workers_start_with_their_models_and_are_few_and_nice(
     assert [os.getpriority(os.PRIO_PROCESS, one.pid) for one in workers] == [nice] * 2
 
 
+def test_a_build_waits_for_a_worker_that_is_starting_and_has_no_job(
+    saved, own_pool, workers, monkeypatch
+):
+    """So it is when an adapter's form of a model gets the calls."""
+    own_pool(3)
+    monkeypatch.setattr(process, "BOOT", "import time; time.sleep(600)")
+    folder, _ = saved()
+    uncalled = jit(folder)
+    until(lambda: workers)
+    monkeypatch.setattr(EngineStore, "is_warm", lambda _: True)  # so these start no worker
+    first, second = (jit(folder, keep_fp32=[name]) for name in "ab")
+    first(X)
+    assert not first.wait(0.5) and len(workers) == 1
+    second(X)
+    until(lambda: len(workers) == 2)
+    assert uncalled.wait(0)
+
+
 def test_rivals_build_an_engine_once(saved, workers):
     folder, _ = saved()
     store = jit(folder).dispatcher.store
