@@ -17,6 +17,7 @@ from path_cases import WIDTH, feeds, perceptron
 
 import core
 import paddle2trt
+from paddle2trt_compiler.builder.backend import Backend
 from paddle2trt_compiler.loader.model_files import change_weights
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.gpu.cuda import get_gpu
@@ -36,7 +37,7 @@ class TritonPythonModel:
 
 def source(bench: Bench, scale: int) -> tuple[Path, dict[str, Any]]:
     """Return a model, and the options to compile it with. The small one has 8 MiB of weights."""
-    options = bench.options | {"precision": "fp16", "refittable": True}
+    options = bench.options | {"precision": "fp16", "refittable": True, "check": True}
     if scale > 1:
         return model_folder("ResNet50"), options | {"shapes": corpus_shapes("ResNet50")}
     folder = bench.saved("small", perceptron(WIDTH, 2), x=[None, WIDTH])
@@ -90,13 +91,14 @@ def retrain(folder: Path, target: Path) -> Path:
 
 @case
 def refit(bench: Bench, scale: int) -> Trial:
-    """Its set-up refits once, since a process's first builder takes many seconds to start."""
+    """Its set-up starts the process's first builder, which takes many seconds."""
     folder, options = source(bench, scale)
     model, retrained = (
         core.compile(folder, **options),
         retrain(folder, bench.folder / f"new-{scale}"),
     )
-    model.refit(folder, check=False)
+    with Backend.choose(None, "cuda", 0).builder():
+        pass
     x = feeds(*model.inputs[0]["range"][1])["x"]
     sides = {
         "ours": partial(model.refit, retrained, check=True),

@@ -92,6 +92,16 @@ def test_made_up_inputs_for_the_check_are_small(rtx):
     assert model.report.to_dict()["check"]["samples"] == 2
 
 
+@pytest.mark.parametrize(("was_checked", "samples"), [(True, 1), (False, 2)])
+def test_more_rows_of_a_large_input_are_checked_only_once(rtx, was_checked, samples):
+    shapes = {"x": [(batch, 100_000) for batch in (1, 8, 16)]}
+    spec = [paddle.static.InputSpec([None, 100_000], "float32", "x")]
+    options = {"shapes": shapes, "input_spec": spec, "device": "reference", "refittable": True}
+    model = core.compile(paddle.nn.Linear(100_000, 1), "8.x", check=was_checked, **options)
+    model.refit(paddle.nn.Linear(100_000, 1), check=True)
+    assert model.report.to_dict()["check"]["samples"] == samples
+
+
 def test_each_of_several_profiles_is_checked(rtx):
     least, large, most = ((batch, 3, 6, 6) for batch in (1, 5000, 5001))
     options = {"input_spec": SPEC, "device": "reference", "refittable": True, "check": True}

@@ -76,7 +76,7 @@ def refitted(
     # The build's check has run the large shapes, but each further profile needs its own sample.
     further = verifier.compilation.profiles[1:] or verifier.compilation.hot
     if check and inputs == "made up" and not further:
-        check.keep_to_small()
+        check.keep_to_small(bool((old.report.get("check") or {}).get("compared")))
     work = partial(_refitted, old, plan, verifier.backend)
     with timed(logger, "refit"):
         model, networks = run_with_progress("Refitting", work, check.prepare if check else None)

@@ -80,11 +80,18 @@ class Check:
         self.rejected: list[Feeds] = []
         self.waited_since = time.perf_counter()  # from then on, the check holds the user up
 
-    def keep_to_small(self) -> None:
-        """Leave out the large inputs, unless there are no others."""
+    def keep_to_small(self, rows_are_proven: bool) -> None:
+        """Leave out the large inputs, unless there are no others.
+
+        If `rows_are_proven`, a costly `extra` that only has more rows than another goes too.
+        """
         choices = list(self._waiting)
         limit = max(AFFORDABLE, min((elements(choice[0]) for choice in choices), default=0))
-        self._waiting = (choice for choice in choices if elements(choice[0]) <= limit)
+        kept = [choice for choice in choices if elements(choice[0]) <= limit]
+        self._waiting = iter(kept)
+        costly = self._extra and elements(self._extra[0]) > AFFORDABLE // 2
+        if rows_are_proven and costly and _row(self._extra[0]) in [_row(one[0]) for one in kept]:
+            self._extra = ()
 
     def prepare(self, build: Future[Any]) -> None:
         """Run Paddle ahead of time, for as long as an engine is being built."""
@@ -235,6 +242,10 @@ class Check:
         if not any(other.feeds is spare[0] for other in self._samples):
             self._add(spare[:1])
         return any(other.feeds is spare[0] for other in self._samples)
+
+
+def _row(feeds: Feeds) -> dict[str, tuple[int, ...]]:
+    return {name: data.shape[1:] for name, data in feeds.items()}
 
 
 def _is_finite(sample: BaselineRun) -> bool:
