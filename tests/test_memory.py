@@ -84,15 +84,15 @@ def test_a_checked_compile_gives_its_memory_back(rtx, weights, monkeypatch):
     assert held < 0.5 and peak < 6
 
 
-def test_too_many_ops_are_refused_unparsed(weights):
+def test_too_many_ops_are_refused_unread(weights):
     document = json.loads((graph := weights.with_suffix(".json")).read_text())
     ops = document["program"]["regions"][0]["blocks"][0]["ops"]
-    ops += [{"#": "1.relu", "I": [{"%": 1}]}] * (MAX_OPS + 1)
+    ops += [{"#": "1.relu", "I": [{"%": 1}]}] * 2 * MAX_OPS
     graph.write_text(json.dumps(document))
     with tracing() as usage:
         with pytest.raises(core.Error, match="the limit is 200,000"):
             core.plan(graph)
-        assert usage()[1] < 2 * graph.stat().st_size
+        assert usage()[1] < graph.stat().st_size / 2
 
 
 def test_a_baseline_that_has_run_holds_no_weights(original, weights, monkeypatch):

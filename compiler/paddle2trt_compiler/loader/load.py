@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from paddle2trt_compiler.loader import functions, model_files, programs, tracing
+from paddle2trt_compiler.loader import functions, model_files, pir_file, programs, tracing
 from paddle2trt_compiler.loader.connections import (
     AFTER,
     BEFORE,
@@ -102,6 +102,8 @@ def _load_alone(model: Any, options: LoadOptions, as_files: bool) -> LoadedModel
 
 
 def _read(found: ModelFiles, name: str) -> SavedPart:
+    if not found.is_legacy:
+        pir_file.refuse_too_many_ops(found.graph, name)
     graph = model_files.read(found.graph)
     snapshot = Snapshot(".pdmodel" if found.is_legacy else ".json", graph, {})
     part = SavedPart(snapshot, name, found.weights)

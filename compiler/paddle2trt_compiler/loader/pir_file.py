@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -16,11 +18,18 @@ from paddle2trt_runtime.fallback.pir import PARAMETER, Json
 LINEAR = ("pd_op.quantize_linear", "pd_op.dequantize_linear")
 
 
+def refuse_too_many_ops(path: Path, name: str) -> None:
+    """Count in pieces, since the file may be of any size, and parsing takes many times that."""
+    count = 0
+    with contextlib.suppress(OSError), path.open("rb") as file:  # which reading it reports
+        while piece := file.read(1 << 20):
+            count += piece.count(b'"I":')  # the key of an op's operands
+            if count > pir.MAX_OPS:
+                raise Error(f"{name} has at least {count:,} ops, and the limit is {pir.MAX_OPS:,}")
+
+
 def read(data: bytes) -> tuple[Json, list[str]]:
     """Return the program, and the parameters in its weights file: the persistable ones."""
-    # Parsing takes many times the file's size. Each op but a parameter has this key.
-    if (count := data.count(b'"I":')) > pir.MAX_OPS:
-        raise Error(f"the program has at least {count:,} ops, and the limit is {pir.MAX_OPS:,}")
     document = json.loads(data)
     version = document["base_code"]["version"]
     if version > pir.format_version():
