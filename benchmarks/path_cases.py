@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import subprocess
 import sys
+import tempfile
+import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
 from paddle.static import InputSpec
+from resident import Memory, resident
 
 import core
 
 WIDTH, LAYERS = 1024, 6  # 24 MiB of weights at scale 1
-CALLS = 100
-Work = Callable[[], object]
+Work = Callable[[], object]  # one that runs in another process returns its `Memory`
 
 
 class Job:
@@ -65,28 +66,36 @@ def on_paddle(model: Path, sample: dict[str, Any], times: int = 1) -> Work:
     return work
 
 
-def command(*words: str) -> Work:
-    return partial(subprocess.run, [sys.executable, *words], check=True, capture_output=True)
+def command(*words: object) -> Work:
+    """Run Python. The work gives the peak of that process, and not of its children."""
 
+    def work() -> Memory:
+        peak = 0.0
+        with tempfile.TemporaryFile("w+") as log:
+            process = subprocess.Popen([sys.executable, *map(str, words)], stdout=log, stderr=log)
+            while process.poll() is None:
+                peak = max(peak, resident(process.pid).peak)
+                time.sleep(0.004)
+            if process.returncode:
+                log.seek(0)
+                sys.exit(log.read())
+        return Memory(peak, 0)
 
-def repeated(call: Work) -> Work:
-    for _ in range(8):  # so that a CUDA graph is captured
-        call()
-    return lambda: [call() and None for _ in range(CALLS)]
+    return work
 
 
 class Case(NamedTuple):
     varies: str
     floor: str
     prepare: Callable[[Job], tuple[Work, Work]]  # gives the path and its floor
-    needs_gpu: bool
+    by_name: bool  # it runs only if the command names it
 
 
 CASES: dict[str, Case] = {}
 
 
-def case(varies: str, floor: str, needs_gpu: bool = False) -> Callable[[Any], None]:
+def case(varies: str, floor: str, by_name: bool = False) -> Callable[[Any], None]:
     def register(prepare: Callable[[Job], tuple[Work, Work]]) -> None:
-        CASES[prepare.__name__] = Case(varies, floor, prepare, needs_gpu)
+        CASES[prepare.__name__] = Case(varies, floor, prepare, by_name)
 
     return register
