@@ -23,7 +23,7 @@ from paddle2trt.tiering.stats import NO_CALL, Stats
 from paddle2trt_compiler.baseline.legacy_rewrites import lost_meaning
 from paddle2trt_compiler.loader import tracing
 from paddle2trt_compiler.loader.model import LoadedModel, SavedPart
-from paddle2trt_compiler.loader.model_files import Snapshot
+from paddle2trt_compiler.loader.model_files import Snapshot, read_weights
 from paddle2trt_compiler.loader.paddlex_config import Config
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
@@ -137,7 +137,7 @@ class LiveModel:
             raise Error(why)
         with tempfile.TemporaryDirectory() as folder:
             file = tracing.save_weights(tensors, Path(folder))
-            weights = {"": file.read_bytes()} if tensors else {}
+            weights = {"": read_weights(file)} if tensors else {}
         files = Snapshot(".pdmodel" if graph.is_legacy else ".json", graph.data, weights)
         beside = (graph.path.with_suffix(".yml"), graph.path.with_name("inference.yml"))
         config = next(map(Config, filter(Path.is_file, beside)), None)

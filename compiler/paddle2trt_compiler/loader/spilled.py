@@ -28,7 +28,8 @@ class SpilledArrays(Mapping[str, Array]):
                 file = tempfile.TemporaryFile()  # noqa: SIM115
                 weakref.finalize(self, file.close)
             self._entries[name] = file, data.dtype, file.tell(), data.shape
-            file.write(data.tobytes() + bytes(-data.nbytes % 16))  # so that each is aligned
+            file.write(np.ascontiguousarray(data).reshape(-1).view("uint8").data)
+            file.write(bytes(-data.nbytes % 16))  # so that each is aligned
             file.flush()
 
     def __getitem__(self, name: str) -> Array:
