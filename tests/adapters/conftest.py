@@ -5,6 +5,7 @@ import pytest
 
 tiering = runpy.run_path(str(Path(__file__).parents[1] / "tiering/conftest.py"))
 installed, saved, shared_pool = (tiering[name] for name in ("installed", "saved", "shared_pool"))
+dropin_device = tiering["dropin_device"]
 
 
 @pytest.fixture
