@@ -13,6 +13,7 @@ from paddle2trt.tiering import history
 from paddle2trt.tiering.engine_store import EngineStore
 from paddle2trt.tiering.pool.messages import Job
 from paddle2trt.tiering.worker import building
+from paddle2trt_compiler.baseline.pir_program import StaticProgram
 from paddle2trt_compiler.compiler import Compiler
 from paddle2trt_compiler.loader.load import LoadOptions, load_model
 from paddle2trt_compiler.options import Options
@@ -76,6 +77,24 @@ def test_auto_chooses_on_every_recorded_call(saved, monkeypatch):
     store = EngineStore(source, options)
     building.build(Job(source, options, b"", 0, calls.counts(), calls.samples, None, 0, store))
     assert sorted(len(feeds["x"]) for feeds in checked[0]) == [2, 4, 6]
+
+
+def test_paddle_runs_a_recorded_call_once_though_the_model_has_parts(saved, monkeypatch):
+    spec = [paddle.static.InputSpec([None, 4], name="x")]
+    loading = LoadOptions(input_spec=spec, before=paddle.exp, after=paddle.sin)
+    source = load_model(saved()[0], loading, as_files=True).without_layers()
+    options, calls = Options(device="reference", cache=False), history.ShapeHistory(False)
+    calls.record(signature := history.signature_of({"x": X}), {"x": X})
+    seen, run = [], StaticProgram.run
+
+    def watched(program, feeds, *rest):
+        seen.extend(feeds.values())
+        return run(program, feeds, *rest)
+
+    monkeypatch.setattr(StaticProgram, "run", watched)
+    store = EngineStore(source, options)
+    building.build(Job(source, options, b"", 0, {signature: 1}, calls.samples, None, 0, store))
+    assert sum(np.array_equal(data, X) for data in seen) == 1
 
 
 def test_auto_keeps_fp32_where_fp16_is_wrong(saved):

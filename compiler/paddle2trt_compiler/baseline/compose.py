@@ -58,8 +58,10 @@ class Chain(BaselineModel):
         return replace(self, first=self.first.bounded(), second=self.second.bounded())
 
     def as_traced(self) -> BaselineModel | None:
-        first, second = (part.as_traced() or part for part in (self.first, self.second))
-        return replace(self, first=first, second=second)
+        first, second = self.first.as_traced(), self.second.as_traced()
+        if first is None and second is None:
+            return None
+        return replace(self, first=first or self.first, second=second or self.second)
 
     def check_connections(self, ports: Sequence[TensorSpec]) -> None:
         self.first.check_connections(ports)
