@@ -155,7 +155,8 @@ def meters(device: str) -> dict[str, Callable[[], float]]:
     with get_gpu(0):
         pid = listed_pid()
     if pid is None:
-        return found | {"gpu_of_all_processes_less_its_size": lambda: -get_gpu(0).free_memory()}
+        free = get_gpu(0).free_memory()
+        return found | {"gpu_added_by_all_processes": lambda: free - get_gpu(0).free_memory()}
     return found | {"gpu": lambda: listed_mib().get(pid, np.nan) * 2**20}
 
 
@@ -195,27 +196,26 @@ def main() -> int:
 
     paddle2trt.install(precision="fp32", optimization_level=0, device=options.device)
     read = load_application(options.apps, options.app, options.corpus)
-    with ThreadPoolExecutor(1) as pool:
-        plain = pool.submit(baseline, options, images)
-        read(page(*FIRST_PAGE)[0])
-        testing.wait_for_engines()
+    plain = ThreadPoolExecutor(1).submit(baseline, options, images)
+    read(page(*FIRST_PAGE)[0])
+    testing.wait_for_engines()
     get_pool().close()  # or the GPU memory that idle workers give back could hide a leak
     print(*activation.summary_lines(activation.stats()), sep="\n", flush=True)
     before = original_calls()
     results = json.loads(json.dumps(list(map(read, images))))
     pairs = zip(results, plain.result(), strict=True)
     unequal = {seed: pair for seed, pair in enumerate(pairs) if pair[0] != pair[1]}
-    row = {"pages": len(images), "items": sum(map(len, results)), "unequal_pages": len(unequal)}
+    row = {"pages": len(images), "items": sum(map(len, results)), "unequal_pages": list(unequal)}
     print(json.dumps(row | {"original_calls": original_calls() - before}), flush=True)
+    for seed, (ours, theirs) in list(unequal.items())[:SHOWN]:
+        print(f"page {seed}: {[one for one in ours if one not in theirs]}")
+        print(f"  on Paddle: {[one for one in theirs if one not in ours]}", flush=True)
+        if options.app == "paddleocr":
+            explain(options, read, images[seed], theirs)
     growth = memory(options, read, images) if options.memory_pages >= READINGS else {}
     on_originals = original_calls() - before
     print(json.dumps({"growth_mb": growth, "original_calls": on_originals}))
-    print(*activation.summary_lines(activation.stats()), sep="\n")
-    for seed, (ours, theirs) in list(unequal.items())[:SHOWN]:
-        print(f"page {seed}: {[one for one in ours if one not in theirs]}")
-        print(f"  on Paddle: {[one for one in theirs if one not in ours]}")
-        if options.app == "paddleocr":
-            explain(options, read, images[seed], theirs)
+    print(*activation.summary_lines(activation.stats()), sep="\n", flush=True)
     is_adapted = any(row["calls"]["adapter"] for row in activation.stats()) and not on_originals
     is_flat = all(size <= FLAT_MB for size in growth.values())
     return int(bool(unequal) or not is_adapted or not is_flat)

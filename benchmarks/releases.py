@@ -31,10 +31,10 @@ import numpy as np
 RELEASE, ADAPTERS, NO_ADAPTERS, EXAMPLE = "release", "adapters", "no-adapters", "example"
 TIMER = Path(__file__).resolve().with_name("release_timer.py")
 WORKERS = {RELEASE: 3, ADAPTERS: 2, NO_ADAPTERS: 1, EXAMPLE: 1}  # of each side, in `fill`
-FIRST_SEED, FIRST_SIZE = 1000, (640, 384)
+FIRST_SEED, FIRST_SIZE = 1000, (1024, 384)  # small for Paddle, and its ranges hold the timed pages
 FIRST_SIZES = {"rapidocr": (1240, 1000)}  # its models declare no ranges, which grow from this page
 PASSES = {"layout": 3, "classify": 20}  # over a round's pages, which reach the model at one shape
-WARM_SHARE = 0.6  # of the seconds that `time` has
+WARM_SHARE = 0.5  # of the seconds that `time` has
 REPORT_SECONDS = 1.5  # within which a report shows a call
 EXIT_SECONDS = 15
 
@@ -103,8 +103,10 @@ class Process:
                 env=os.environ | variables,
             )
 
-    def ask(self, run: Run, pages: Iterable[Any], warm: Any = None, end: float = math.inf) -> None:
-        line = json.dumps([run.app, [*pages], run.threads, warm, end])
+    def ask(
+        self, run: Run, pages: Iterable[Any], warm: Iterable[Any] = (), end: float = math.inf
+    ) -> None:
+        line = json.dumps([run.app, [*pages], run.threads, [*warm], end])
         with contextlib.suppress(BrokenPipeError):  # `answer` notices
             self._process.stdin.write(f"{line}\n".encode())
 
@@ -113,9 +115,9 @@ class Process:
         output = self._process.stdout
         while not self.fault:
             if select.select([output], [], [], REPORT_SECONDS)[0]:
-                if line := output.readline():
-                    return json.loads(line)
-                self._stop("it has ended")
+                if result := json.loads(output.readline() or "null"):
+                    return result
+                self._stop("it has failed")
             elif time.time() > deadline:
                 self._stop("it took too long")
             for other in others:
@@ -181,17 +183,17 @@ def fill(given: Any, rows: Sequence[Row], folder: str) -> bool:
     """A side's applications share one process, and so its workers, which are slow to start."""
     start, runs = time.time(), [run for run in runs_of(rows) if run.threads == 1]
     render(given, folder, {r.app: (FIRST_SEED, FIRST_SIZES.get(r.app, FIRST_SIZE)) for r in runs})
-    cores, processes = sorted(os.sched_getaffinity(0)), []
+    processes = []
     for side in dict.fromkeys(run.side for run in runs):
-        count = 2 * WORKERS[side]  # a process has one worker for every two cores
-        os.sched_setaffinity(0, cores[:count])
-        cores = cores[count:] + cores[:count]
+        os.environ["TIMER_CORES"] = str(2 * WORKERS[side])  # there is a worker for every two
         processes.append(process := Process(given, side, f"fill-{side}", folder, "--wait"))
         for run in (run for run in runs if run.side == side):
             process.ask(run, [run.app])
         process.finish()
     for process in processes:
         process.wait(start + given.seconds)
+        for _ in (run for run in runs if run.side == process.side):
+            process.answer(start)
         for model in process.report()["models"]:
             ranges = [engine["ranges"] for engine in model["engines"]]
             print(f"{process.side}: {model['path']}: {ranges or model['reason']}")
@@ -212,7 +214,7 @@ def take_turns(
     render(given, folder, {seed: (seed, None) for seed in (*warm, *timed)})
     for run in runs:
         processes[run].ask(run, warm, end=warm_end)
-    patience, everyone = warm_end + (end - warm_end) / 4, set(processes.values())
+    patience, everyone = warm_end + (end - warm_end) / 5, set(processes.values())
     for run in runs:
         processes[run].answer(patience, everyone)
     for run in runs:
@@ -225,8 +227,8 @@ def take_turns(
             break
         pages, shown = list(timed[turn * given.pages :][: given.pages]), []
         for run in runs:
-            processes[run].ask(run, pages * PASSES.get(run.app, 1), warm[turn % len(warm)])
-            seconds, count, _ = answer = processes[run].answer(end + last / 4)
+            processes[run].ask(run, pages * PASSES.get(run.app, 1), warm)
+            seconds, count, _ = answer = processes[run].answer(end)
             totals[run] += answer
             shown.append(f"{run} {1e3 * seconds / count:.1f}")
         print(f"round {turn + 1}, ms a page: {', '.join(shown)}", flush=True)
@@ -279,7 +281,7 @@ def main() -> int:
     add("--rows", nargs="+", choices=sorted(set(names)), default=names)
     add("--level", type=int, default=0, help="the optimization level")
     add("--warm", type=int, default=32, help="pages before the timed ones")
-    add("--pages", type=int, default=12, help="in each round")
+    add("--pages", type=int, default=24, help="in each round")
     add("--rounds", type=int, default=2)
     add("--seconds", type=float, default=600, help="the most that the step may take")
     add("--size", type=int, nargs=2, metavar=("WIDTH", "HEIGHT"), help="of every page")
