@@ -4,5 +4,6 @@ from .declaration import UnsupportedError as UnsupportedError
 from .models import ExtendedModel as ExtendedModel
 from .models import extend as extend
 from .models import input_shapes as input_shapes
+from .tasks import one_at_a_time as one_at_a_time
 from .tasks import parallel as parallel
 from .unmodified import require_unmodified as require_unmodified

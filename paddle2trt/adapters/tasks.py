@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from paddle2trt_runtime import forks, workers
+from paddle2trt_runtime import forks, threads, workers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -73,6 +73,15 @@ def parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[
             task.cancel()
 
 
+def one_at_a_time() -> contextlib.AbstractContextManager[Any]:
+    """Return the process's lock for loops of short calls that each release the GIL, as OpenCV's do.
+
+    Two such loops at once hand the GIL over at every call, which takes longer than the calls.
+    The body must not wait for another thread.
+    """
+    return _turns.setdefault(forks.depth, threads.RLock())
+
+
 def run_ahead(
     function: Callable[[Item], Result], items: Iterator[Item], count: int
 ) -> Generator[tuple[Item, Result], None, None]:
@@ -113,6 +122,7 @@ def _oldest(window: deque[tuple[Item, Task[Result]]]) -> tuple[Item, Result]:
 
 
 _pools: dict[int, workers.ThreadPool] = {}  # by depth of forks, since threads survive none
+_turns: dict[int, Any] = {}
 
 
 def _pool() -> workers.ThreadPool:

@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 
-from paddle2trt.adapters import parallel, profile
+from paddle2trt.adapters import one_at_a_time, parallel, profile
 from paddle2trt.adapters.comparison import difference
 from paddle2trt.adapters.recording import AmbiguousError, Recording, Run
 
@@ -62,6 +62,23 @@ def test_parallel_keeps_the_order_and_nests_beyond_its_threads():
 def test_parallel_raises_the_first_error():
     with pytest.raises(KeyError, match="2"):
         parallel({0: 0, 1: 1}.__getitem__, range(5))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_one_at_a_time_keeps_other_threads_out_but_not_a_forked_child():
+    entered, may_leave = threading.Event(), threading.Event()
+
+    def hold():
+        with one_at_a_time():
+            entered.set()
+            may_leave.wait(20)
+
+    threading.Thread(target=hold).start()
+    assert entered.wait(20) and not one_at_a_time().acquire(blocking=False)
+    if not (child := os.fork()):
+        os._exit(not one_at_a_time().acquire(blocking=False))
+    may_leave.set()
+    assert os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

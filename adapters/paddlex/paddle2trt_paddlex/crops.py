@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddle2trt.adapters import parallel
+from paddle2trt.adapters import one_at_a_time, parallel
 
 from .batches import Image
 from .text_boxes import Corners, corners_of
@@ -19,7 +19,8 @@ VERTICAL = 1.5  # a line this much taller than wide is laid on its side
 def crop_lines(cropper: Any, page: Image, boxes: Sequence[Any]) -> list[Image]:
     """Return the pixels that `cropper` gives. Some are views of the page."""
     page = np.ascontiguousarray(page)  # or OpenCV would copy it for each line
-    corners = [corners_of(cv2.minAreaRect(box)) for box in np.array(boxes, "int32")]
+    with one_at_a_time():
+        corners = [corners_of(cv2.minAreaRect(box)) for box in np.array(boxes, "int32")]
     slices = [_sliced(page, one) for one in corners]
     others = [one for one, line in zip(corners, slices, strict=True) if line is None]
     warped = iter(

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from paddle2trt.adapters import UnsupportedError
+from paddle2trt.adapters import UnsupportedError, one_at_a_time
 
 Corners = list[list[float]]  # top left, top right, bottom right and bottom left, as (x, y)
 
@@ -26,17 +26,19 @@ def find_boxes(
 ) -> tuple[NDArray[np.int16], list[float]]:
     """Return the corners on the page, and each rectangle's mean probability."""
     boxes, scores = [], []
-    for contour in _contours(probabilities > threshold)[: settings.max_candidates]:
-        core = cv2.minAreaRect(contour)
-        if min(core[1]) < settings.min_size:
-            continue
-        corners = corners_of(core)
-        if least_score > (score := _mean_inside(probabilities, corners)):
-            continue
-        line = cv2.minAreaRect(_grown(corners, growth))
-        if min(line[1]) >= settings.min_size + 2:
-            boxes.append(corners_of(line))
-            scores.append(score)
+    contours = _contours(probabilities > threshold)[: settings.max_candidates]
+    with one_at_a_time():
+        for contour in contours:
+            core = cv2.minAreaRect(contour)
+            if min(core[1]) < settings.min_size:
+                continue
+            corners = corners_of(core)
+            if least_score > (score := _mean_inside(probabilities, corners)):
+                continue
+            line = cv2.minAreaRect(_grown(corners, growth))
+            if min(line[1]) >= settings.min_size + 2:
+                boxes.append(corners_of(line))
+                scores.append(score)
     if not boxes:
         return np.empty(0, "int16"), scores
     page = np.array(page_shape[1::-1])
