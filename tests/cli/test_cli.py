@@ -38,11 +38,13 @@ def command(monkeypatch, capsys):
             main()
         return stop.value.code, *capsys.readouterr()
 
+    loggers = list(logging.root.manager.loggerDict.items())
+    levels = {name: getattr(logger, "level", logging.NOTSET) for name, logger in loggers}
     yield run
     for name in list(logging.root.manager.loggerDict):  # undo what -v has set up
         if name.startswith(("paddle2trt", "core")) and "." not in name:
             logger = logging.getLogger(name)
-            logger.setLevel(logging.NOTSET)
+            logger.setLevel(levels.get(name, logging.NOTSET))
             logger.handlers, logger.propagate = [], True
 
 
