@@ -293,6 +293,17 @@ def test_a_divisor_that_the_ranges_keep_from_zero_is_not_watched(rtx, program, l
     assert sum(not guard.is_input for guard in step.guards) == watched
 
 
+def test_what_is_picked_from_guarded_data_is_not_watched_again(rtx, program):
+    def function(x):
+        return convolved(paddle.gather(convolved(x.log()), paddle.assign(np.int32([1, 0]))))
+
+    options = {"device": "reference", "cache": False, "check": False}
+    (step,) = core.compile(program(function, x=[2, 8, 4, 4]), "8.x", **options).model.steps
+    assert [guard.subject.split("#")[0] for guard in step.guards if not guard.is_input] == [
+        "a result of pd_op.log"
+    ]
+
+
 def test_large_angles_keep_their_digits_in_fp16(build):
     """A diffusion model embeds its time step so."""
 

@@ -95,7 +95,8 @@ def _before(flow: Flow, layer: Layer, path: _Path, outside: bool) -> list[_Path]
         picked = picked or (tensor, summed)
         selected = selected or ((tensor, summed) if layer.type == "SELECT" else None)
     summed = layer.type in HEAVY or (summed and operation(layer) not in SQUASHING)
-    paths = [_Path(operand, summed, selected, picked) for operand in layer.operands]
+    operands = layer.operands[_spreads(layer) :]  # its data is kept finite for its own sake
+    paths = [_Path(operand, summed, selected, picked) for operand in operands]
     if operation(layer) in ("DIV", "RECIP"):  # an infinite divisor gives 0
         paths[-1] = paths[-1]._replace(summed=False)
     return paths
