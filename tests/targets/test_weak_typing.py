@@ -156,7 +156,7 @@ def test_fp32_state_that_is_carried_takes_float16_away(adapter):
     convolution = network.add("CONVOLUTION", network.add("CONSTANT"))
     adapter.set_precision(config, network, True, [])
     with pytest.warns(UserWarning, match="built in fp32"):
-        next(adapter.attempts(config, network, carries_fp32_state=True))
+        next(adapter.attempts(config, network, fault_in_fp16="rounds it"))
     assert (config.flags, told(convolution)) == (set(), [(None, None)])
 
 
@@ -183,7 +183,24 @@ def test_fp32_state_through_a_loop_or_branch_is_noticed(
 ):
     model = program(lambda x: [function(x), x.tanh()], x=[2, 3])
     core.compile(model, "8.x", device="reference", precision="fp16", keep_fp32=kept_fp32)
-    assert [made.carries_fp32_state for made, _ in networks] == [carries]
+    assert [bool(made.fault_in_fp16) for made, _ in networks] == [carries]
+
+
+@pytest.mark.parametrize(
+    ("parts", "noticed"),
+    [
+        (lambda x, ids: [ids.astype("float32"), x.tanh()], True),
+        (lambda x, ids: [x, ids.astype("float32") * 2], True),
+        (lambda x, ids: [ids.astype("float32"), (ids + 1).astype("float32")], False),
+        (lambda x, ids: [x.argmax(1, keepdim=True).astype("float32"), x.tanh()], False),
+    ],
+    ids=["beside scores", "scaled", "alone", "labels"],
+)
+def test_large_integers_beside_floats_are_noticed(parts, noticed, rtx, program, networks):
+    dtypes = {"x": "float32", "ids": "int32"}
+    model = program(lambda x, ids: paddle.concat(parts(x, ids), 1), dtypes, x=[2, 3], ids=[2, 1])
+    core.compile(model, "8.x", device="reference", precision="fp16")
+    assert [bool(made.fault_in_fp16) for made, _ in networks] == [noticed]
 
 
 @pytest.mark.parametrize("number", [1e-9, -1 / 1.125, 0.1, 2049, -60001.3, 1e-37, 1e-44])

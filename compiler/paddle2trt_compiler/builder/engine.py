@@ -151,7 +151,7 @@ def _configure(made: Network, adapter: ApiAdapter, trt_builder: Any, options: Op
 def _serialize(
     made: Network, partition: Partition, adapter: ApiAdapter, trt_builder: Any, config: Any
 ) -> Blob:
-    for _ in adapter.attempts(config, made.emitter.network, made.carries_fp32_state):
+    for _ in adapter.attempts(config, made.emitter.network, made.fault_in_fp16):
         if (
             engine := trt_builder.build_serialized_network(made.emitter.network, config)
         ) is not None:

@@ -19,7 +19,7 @@ from paddle2trt_compiler.passes.partition import Partition
 from paddle2trt_compiler.passes.partition_tracer import PartitionTracer, RefusedError
 from paddle2trt_compiler.passes.plan import Plan
 from paddle2trt_compiler.targets.api_adapter import ApiAdapter
-from paddle2trt_compiler.targets.trt8.precisions import carries_fp32_state
+from paddle2trt_compiler.targets.trt8.precisions import fault_in_fp16
 from paddle2trt_compiler.tensor import Dim
 from paddle2trt_compiler.tensor.dim import INT32_MAX
 from paddle2trt_compiler.tensor.driving import ITERATION
@@ -45,7 +45,7 @@ class Network:
     outputs: list[TensorSpec]
     held: dict[str, str]  # each port's dtype inside the engine
     loop: Loop | None
-    carries_fp32_state: bool
+    fault_in_fp16: str | None  # for which a weakly typed builder must keep to fp32
     guards: list[Guard]  # applied by the runtime, as are the limits found from `exposure`
     exposure: Exposure | None
 
@@ -119,8 +119,8 @@ def make_network(
     for tuning in plan.hot[partition]:
         if (fixed := fixed_at(ports.inputs, tuning)) and fixed not in profiles:
             profiles.append(fixed)
-    carried = carries_fp32_state(rewriter, rewriter.fp32_layers)
-    return Network(emitter, profiles, ports.outputs, ports.held, loop, carried, guards, exposure)
+    fault = fault_in_fp16(rewriter, rewriter.fp32_layers, emitter.concatenates_ids)
+    return Network(emitter, profiles, ports.outputs, ports.held, loop, fault, guards, exposure)
 
 
 def _text(emitter: Emitter) -> str:

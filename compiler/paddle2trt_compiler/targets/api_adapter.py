@@ -88,7 +88,7 @@ class ApiAdapter:
         """Let the builder use float16 if `half`, except in `fp32_layers`."""
 
     def attempts(
-        self, config: Any, network: Any, carries_fp32_state: bool = False
+        self, config: Any, network: Any, fault_in_fp16: str | None = None
     ) -> Iterator[None]:
         """Set up each way to build `network` in turn, best first, and yield for it to be tried."""
         yield

@@ -37,6 +37,7 @@ class Emitter(LayerWriter):
         self.sizes = SizeEmitter(self)
         self.statuses: list[Any] = []  # each is 0, or the number of a check that fails
         self.finite: list[Any] = []  # the `ITensor`s that the guards must keep finite
+        self.concatenates_ids = False  # with floats that half precision may hold
         self.shapes: dict[Any, Shape] = {}  # of each `ITensor` that was emitted for a `Tensor`
         self.kernels: dict[Any, Any] = {}  # what a saved model records of each TensorRT plugin
 
@@ -127,7 +128,10 @@ class Emitter(LayerWriter):
         self.finish_layers(self.label, None)
         self.label, self.compute = node.label, node.compute or FLOAT32
         self._half |= node.compute == FLOAT16
-        raws = [self.read(i, node.compute) for i in node.inputs if not isinstance(i, Dim)]
+        operands = [one for one in node.inputs if not isinstance(one, Dim)]
+        if node.kind[:1] == ("concat",) and any(one.ids for one in operands):
+            self.concatenates_ids |= not all(one.exact for one in operands)
+        raws = [self.read(one, node.compute) for one in operands]
         try:
             made = node.build(self, *raws)
             if not isinstance(made, list):

@@ -46,10 +46,10 @@ class WeaklyTypedAdapter(ApiAdapter):
             config.set_flag(self.named("obey precisions"))
 
     def attempts(
-        self, config: Any, network: Any, carries_fp32_state: bool = False
+        self, config: Any, network: Any, fault_in_fp16: str | None = None
     ) -> Iterator[None]:
-        if carries_fp32_state:
-            self._use_float32(config, network, "rounds the state of loops and branches")
+        if fault_in_fp16:
+            self._use_float32(config, network, fault_in_fp16)
         # Left to choose, the builder would spend half of its time on float32 kernels.
         held = heavy_chains(self.trt, network) if config.get_flag(self.named("float16")) else []
         for layer in held:

@@ -74,7 +74,16 @@ def has_float16(trt: Any, network: Any) -> bool:
     return any(raw and raw.dtype == trt.DataType.HALF for raw in (*inputs, *outputs))
 
 
-def carries_fp32_state(flow: Flow, fp32_layers: set[Layer]) -> bool:
+def fault_in_fp16(flow: Flow, fp32_layers: set[Layer], concatenates_ids: bool) -> str | None:
+    """Say what an fp16 engine would do to a tensor that no constraint can keep in fp32."""
+    if concatenates_ids:  # a concat becomes copies, whose type the builder picks by timing them
+        return "may round large integers that are concatenated with floats"
+    if _carries_fp32_state(flow, fp32_layers):
+        return "rounds the state of loops and branches"
+    return None
+
+
+def _carries_fp32_state(flow: Flow, fp32_layers: set[Layer]) -> bool:
     """Say whether a loop or branch, which cannot be kept in fp32, lies between fp32 layers."""
     for layer in flow.of_type(*CARRIERS):
         sides = map(flow.producer.get, layer.operands), flow.readers[layer.outputs[0]]
