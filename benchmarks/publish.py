@@ -61,7 +61,7 @@ def chart(results: dict[str, Any], path: Path) -> None:
     rows = compared(results)
     labels = [f"{row['model']}, batch {row['shape'][0]}" for row in rows]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "paddle2trt"})
-    figure, axes = plt.subplots(figsize=(8, 6), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 1 + 0.4 * len(rows)), layout="constrained")
     for shift, name in ((-0.2, "engine"), (0.2, "call")):
         places = [index + shift for index in range(len(rows))]
         bars = axes.barh(places, [speedup(row, name) for row in rows], 0.4, label=name)
