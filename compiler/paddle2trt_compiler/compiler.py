@@ -21,6 +21,7 @@ from paddle2trt_compiler.timing import timed
 from paddle2trt_compiler.verify.auto_precision import CHOICES, choose_precision
 from paddle2trt_compiler.verify.build_failures import build_repaired
 from paddle2trt_compiler.verify.check import Samples, build_checked, start_check
+from paddle2trt_compiler.verify.small_samples import plan_for_samples
 from paddle2trt_compiler.verify.verify import Verifier
 from paddle2trt_runtime.format.model import Model
 
@@ -98,7 +99,7 @@ class Compiler(Verifier):
         try:
             if self.samples is not None:
                 return build_checked(self, self.samples, self.cache)
-            plan = compilation.planner.plan()
+            plan = plan_for_samples(compilation, self.backend)
             return build_repaired(compilation, plan, self.backend, self.cache)[1]
         except PluginError as crash:  # in a converter that planning does not run
             planner = compilation.planner

@@ -35,7 +35,8 @@ def sole_engine(model: Model) -> EngineStep:
 def needs_runtime(model: Model) -> bool:
     """Say whether the engine leaves guards to the runtime, whose failure no output would show."""
     step = sole_engine(model)
-    return not {guard.port for guard in step.guards} <= {port.name for port in step.results}
+    guarded = {guard.port for guard in step.guards} | {floor.port for floor in step.floors}
+    return not guarded <= {port.name for port in step.results}
 
 
 def standalone(compiled: Compiled) -> Model:

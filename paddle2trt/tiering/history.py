@@ -65,7 +65,7 @@ class Sample:
     nbytes: int
     peak: float  # the largest magnitude in it, if that matters
     blank: bool  # as from a warm-up, so that it shows nothing of real inputs
-    refused: bool  # by an engine's guards, for its large numbers
+    refused: bool  # by an engine's guards, for its large or small numbers
     outputs: list[Array] | None = None  # the application's own, if the workers have another Paddle
 
     @property

@@ -1,5 +1,7 @@
 """The guards as the GPU applies them, in calls that wait and in calls that do not."""
 
+from functools import partial
+
 import numpy as np
 import paddle
 import paddle.nn.functional as F
@@ -7,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import core
+from paddle2trt_runtime.gpu.arrays import DeviceArray
 from paddle2trt_runtime.gpu.cuda import get_gpu
 
 WEIGHTS = np.random.default_rng(0).uniform(0.5, 1.5, (64, 32)).astype("float32")
@@ -65,6 +68,16 @@ def test_only_the_first_of_each_row_of_a_softmax_is_read(deploy, program):
     with pytest.raises(core.Error, match="overflows"):
         model(changed(quiet(9), -1, 5000))
     assert_allclose(model(quiet(9))[0].sum(1), 1, rtol=1e-2)
+
+
+def test_a_floor_holds_for_every_kind_of_call(deploy, program):
+    model = deploy(program(lambda x: product(x).log(), x=[-1, 64]), shapes=ROWS, precision="fp16")
+    small, usual = changed(quiet(8), 5, 1e-8), quiet(8)
+    for place in (np.asarray, partial(DeviceArray.upload, get_gpu(0))):
+        for start in (model.run, model.submit):
+            with pytest.raises(core.Error, match='a row of input "x" is wholly below'):
+                start({"x": place(small)})
+        assert_allclose(model.run({"x": place(usual)})[0], np.log(usual @ WEIGHTS), rtol=1e-2)
 
 
 def test_more_guards_than_one_launch_takes(deploy, program):

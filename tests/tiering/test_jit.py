@@ -206,6 +206,21 @@ def test_paddle_answers_an_overflow_and_the_next_engine_holds_it(saved):
     assert (model.stats["builds"], len(model.stats["engines"])) == (2, 1)
 
 
+def test_paddle_answers_an_underflow_and_the_next_engine_holds_it():
+    class Scaled(paddle.nn.Layer):
+        def forward(self, x):
+            return x / x.abs().max()
+
+    spec, layer = [paddle.static.InputSpec([None, 4], "float32", "x")], Scaled()
+    model = jit(layer, input_spec=spec, precision="fp16")
+    model(rows(2))
+    model.wait()
+    with pytest.warns(RuntimeWarning, match="Paddle answers.*underflows"):
+        assert backend(model, layer, rows(2, 1e-8), 1e-3) == "paddle"
+    model.wait()
+    assert backend(model, layer, rows(2, 1e-8), 1e-2) == "tensorrt"
+
+
 def test_a_call_that_paddle_fails_is_reported_as_that(saved):
     model = jit(saved(lambda y: y.reshape([3, 4]))[0])
     with pytest.raises(paddle2trt.Error):

@@ -29,6 +29,12 @@ def is_setting(shape: Sequence[int], largest: Sequence[int]) -> bool:
     return math.prod(shape[1:]) <= ROW_OF_SETTINGS and len(shape) < len(largest)
 
 
+def settings_among(ports: Sequence[TensorSpec]) -> set[str]:
+    shapes = shapes_at(ports, MAX)
+    largest = max(shapes.values(), key=math.prod, default=())
+    return {name for name, shape in shapes.items() if is_setting(shape, largest)}
+
+
 def is_blank(feeds: Mapping[str, Array]) -> bool:
     """Say whether these are the inputs of a warm-up: one value, or one colour, throughout."""
     largest = max((data.shape for data in feeds.values()), key=math.prod, default=())
@@ -79,6 +85,14 @@ def sample_feeds(
                 data.flat[rng.integers(data.size)] = 0
         feeds[port.name] = np.asarray(data).reshape(shape).astype(port.dtype)
     return feeds
+
+
+def affordable_feeds(ports: Sequence[TensorSpec]) -> Synthetic:
+    """Return noise at opt, or near min if that is too large."""
+    point, shapes = OPT, shapes_at(ports, OPT)
+    if size_of(shapes) > AFFORDABLE:
+        point, shapes = MIN, small_shapes(ports)
+    return sample_feeds(ports, {}, point, shapes, caution=1)
 
 
 def choices(

@@ -16,8 +16,8 @@ from paddle2trt_compiler.builder.network import Network, make_network
 from paddle2trt_compiler.builder.network_signature import network_signature
 from paddle2trt_compiler.builder.profiles import as_built, make_profile
 from paddle2trt_compiler.frontend.encode import encode
-from paddle2trt_compiler.guards.limits import input_limits
-from paddle2trt_compiler.guards.watches import merged
+from paddle2trt_compiler.guards.limits import Limits, input_limits
+from paddle2trt_compiler.guards.watches import Exposure, merged
 from paddle2trt_compiler.ir.graph import Op, inside, label
 from paddle2trt_compiler.network import reader
 from paddle2trt_compiler.options import Options
@@ -28,7 +28,6 @@ from paddle2trt_compiler.targets.api_adapter import ApiAdapter
 from paddle2trt_compiler.tensor import plugin_layers
 from paddle2trt_compiler.timing import timed
 from paddle2trt_runtime.errors import Error
-from paddle2trt_runtime.format.guards import Guard
 from paddle2trt_runtime.format.model import Blob, EngineStep, Model, PaddleStep
 from paddle2trt_runtime.gpu.libraries import REMEDIES
 
@@ -54,7 +53,7 @@ def build_model(
         raise Error("TensorRT-RTX builds a refittable engine only on a GPU. Use one.")
     signatures, kernels, numbers = list[Any](), dict[Any, Any](), count(1)
 
-    def engine(partition: Partition, sealed: list[Guard] | None) -> tuple[Network, EngineStep]:
+    def engine(partition: Partition, sealed: Limits | None) -> tuple[Network, EngineStep]:
         with backend.builder() as (adapter, trt_builder):
             made = make_network(
                 plan, partition, backend, adapter, trt_builder, options.guards, sealed
@@ -79,7 +78,9 @@ def build_model(
             f"Building engine {next(numbers)} of {plan.report.engines} ({len(partition.ops)} ops)"
         )
         title += ": minutes at the default level" if options.optimization_level is None else ""
-        sealed = _limits(plan, partition, backend) if options.sealed else None
+        sealed = None
+        if options.sealed:
+            sealed = input_limits(plan, exposure_of(plan, partition, backend))
         return with_limits(
             plan, *run_with_progress(title, partial(engine, partition, sealed), callback)
         )
@@ -97,14 +98,16 @@ def with_limits(plan: Plan, made: Network, step: EngineStep) -> EngineStep:
     if made.exposure is None:
         return step
     with timed(logger, "input limits"):
-        limits = list(input_limits(plan, made.exposure))
-    return replace(step, guards=merged([*step.guards, *limits]))
+        limits = input_limits(plan, made.exposure)
+    return replace(step, guards=merged([*step.guards, *limits.guards]), floors=limits.floors)
 
 
-def _limits(plan: Plan, partition: Partition, backend: Backend) -> list[Guard]:
+def exposure_of(plan: Plan, partition: Partition, backend: Backend) -> Exposure:
+    """Make a partition's network, and do not build it."""
     with backend.builder() as (adapter, trt_builder):
         exposure = make_network(plan, partition, backend, adapter, trt_builder).exposure
-    return list(input_limits(plan, exposure)) if exposure else []
+    assert exposure is not None
+    return exposure
 
 
 def assemble(plan: Plan, backend: Backend, engine: Callable[[Partition], EngineStep]) -> Model:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from paddle2trt_compiler.builder.backend import Backend
 from paddle2trt_compiler.builder.profiles import fixed_at, tuned_like
 from paddle2trt_compiler.dumps import dump
+from paddle2trt_compiler.guards.limits import Limits
 from paddle2trt_compiler.guards.watches import Exposure, Watches, merged
 from paddle2trt_compiler.ir.graph import label
 from paddle2trt_compiler.network import reader
@@ -62,7 +62,7 @@ def make_network(
     adapter: ApiAdapter,
     trt_builder: Any,
     guarded: bool = True,
-    sealed: Sequence[Guard] | None = None,
+    sealed: Limits | None = None,
 ) -> Network:
     """Run the converters on a real network, then add its guards and the target's workarounds.
 
@@ -99,7 +99,7 @@ def make_network(
         if sealed is None:
             guards, exposure, watched = merged(watches.guards), watches.exposure, watches.inner
         else:
-            raws = watches.seal(merged([*watches.guards, *sealed]), raws)
+            raws = watches.seal([*merged([*watches.guards, *sealed.guards]), *sealed.floors], raws)
     for name, raw in raws.items():
         ports.mark(raw, name, outputs[name].dtype)
     for name, raw in watched.items():

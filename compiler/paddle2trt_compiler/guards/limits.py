@@ -7,19 +7,21 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from paddle2trt_compiler.baseline.isolation import in_child
-from paddle2trt_compiler.baseline.synthetic import MAX, MIN, is_setting, sample_feeds, shapes_at
+from paddle2trt_compiler.baseline.synthetic import MIN, sample_feeds, settings_among
 from paddle2trt_compiler.frontend.execute import Observer
+from paddle2trt_compiler.guards.floors import input_floors
 from paddle2trt_compiler.guards.watches import Exposure
-from paddle2trt_compiler.ir.graph import Block, Value, flatten, inside, op_id, reads
+from paddle2trt_compiler.ir.graph import Block, Value, before_loops, flatten, inside, op_id, reads
 from paddle2trt_compiler.passes.plan import Plan
 from paddle2trt_compiler.passes.prune import prune
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.fallback.executor import PaddleError
-from paddle2trt_runtime.format.guards import FP16, FP16_MAX, INT8, Guard
+from paddle2trt_runtime.format.guards import FP16, FP16_MAX, INT8, Floor, Guard
 
 REACH = 1.5  # an input may be this many times as large as any sample has been
 LEAST = 8.0  # the lowest limit in fp16; normalised inputs are below it
@@ -27,19 +29,30 @@ RATIO = 2**0.25  # between the values that a limit can have
 FIRST_SCALE, MAX_RUNS = 1024.0, 4
 
 
-def input_limits(plan: Plan, exposure: Exposure) -> Iterator[Guard]:
-    """Yield the guards of an engine that are on the inputs of the whole model."""
+class Limits(NamedTuple):
+    """What protects an engine at the inputs of the whole model."""
+
+    guards: list[Guard]
+    floors: list[Floor]
+
+
+def input_limits(plan: Plan, exposure: Exposure | None) -> Limits:
+    if exposure is None:
+        return Limits([], [])
+    return Limits(list(_upper_limits(plan, exposure)), list(input_floors(plan, exposure)))
+
+
+def _upper_limits(plan: Plan, exposure: Exposure) -> Iterator[Guard]:
     dtypes = {port.name: np.dtype(port.dtype) for port in plan.ports if port.shapes}
-    shapes = shapes_at(plan.ports, MAX)
-    largest = max(shapes.values(), key=math.prod, default=())
+    settings = settings_among(plan.ports)
     for name in plan.inputs_behind(exposure.quantized) if plan.calibrated else ():
         if dtypes[name].kind == "f" or dtypes[name] == np.uint8:
             limit = _rounded_up(REACH * plan.calibrated.get(name, 0))
             yield Guard(name, INT8, f'input "{name}"', limit, is_input=True)
     for name in plan.inputs_behind(exposure.overflowing):
-        if dtypes[name].kind == "f" and not is_setting(shapes[name], largest):
-            floor = max(LEAST, REACH * plan.peaks.get(name, 0))
-            limit = _rounded_up(max(floor, _safe(plan, exposure, name) / RATIO))
+        if dtypes[name].kind == "f" and name not in settings:
+            least = max(LEAST, REACH * plan.peaks.get(name, 0))
+            limit = _rounded_up(max(least, _safe(plan, exposure, name) / RATIO))
             yield Guard(name, FP16, f'input "{name}"', limit, is_input=True)
 
 
@@ -73,14 +86,12 @@ def _safe(plan: Plan, exposure: Exposure, name: str) -> float:
 
 def _exposed(block: Block, exposure: Exposure) -> Block:
     """Return a block that gives the exposed ops' results up to any loop, which might not end."""
-    ids = {int(name.rpartition("#")[2]) for name in exposure.ops if "#" in name}
-    shown, beyond = [], set[Value]()
+    ids, ops, shown = exposure.ops, set(before_loops(block)), []
+    beyond = {value for op in block.ops if op not in ops for value in flatten(op.results)}
     for op in block.ops:
         if op.blocks and not ids.isdisjoint(map(op_id, inside(op))):
             shown += [value for value in reads(op) if value not in beyond]
-        if op.blocks or not beyond.isdisjoint(reads(op)):
-            beyond.update(flatten(op.results))
-        elif op_id(op) in ids:
+        elif op in ops and op_id(op) in ids:
             shown += flatten(op.results)[:1]
     floats = [v for v in shown if v.constant is None and v.dtype in (np.float32, np.float16)]
     return prune(replace(block, outputs=tuple(dict.fromkeys(floats))))

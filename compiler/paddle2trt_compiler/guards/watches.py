@@ -10,22 +10,25 @@ from typing import Any
 from paddle2trt_compiler.guards import nans
 from paddle2trt_compiler.guards.intervals import FLOATS, MOVES, Intervals, moved, operation
 from paddle2trt_compiler.guards.overflows import Overflows
+from paddle2trt_compiler.guards.underflows import Underflows
 from paddle2trt_compiler.network.description import Layer, NetworkTensor
 from paddle2trt_compiler.targets.network_rewriter import NetworkRewriter
 from paddle2trt_compiler.tensor import dim
 from paddle2trt_compiler.tensor.emitter import Emitter
 from paddle2trt_compiler.tensor.node import BOOL, FLOAT16, FLOAT32, INT32
 from paddle2trt_compiler.tensor.tensor import Tensor
-from paddle2trt_runtime.format.guards import FP16, FP16_MAX, FP32_MAX, NAN, WATCHED, Guard
+from paddle2trt_runtime.format.guards import FP16, FP16_MAX, FP32_MAX, NAN, WATCHED, Floor, Guard
 
 
 @dataclass(frozen=True)
 class Exposure:
     """What only a limit on the engine's inputs can protect."""
 
-    ops: frozenset[str]  # the labels of those whose overflow would be hidden
+    ops: frozenset[int]  # the ids of those whose overflow would be hidden
     overflowing: frozenset[str]  # the inputs that their results grow with
     quantized: frozenset[str]  # the inputs that an INT8 tensor grows with
+    underflowing: frozenset[int]  # the ids of the ops whose underflow could show
+    vanishing: frozenset[str]  # the inputs that their numbers shrink with
 
 
 class Watches:
@@ -48,13 +51,30 @@ class Watches:
         finite = [tensors[raw] for raw in emitter.finite if tensors[raw] in rewriter.readers]
         for tensor, summed in nans.origins(rewriter, self._intervals, finite).items():
             self._watch(tensor, NAN, FP32_MAX if summed else None)
-        limited = self._watch_overflows() if emitter.builder.precision == FLOAT16 else []
+        half = emitter.builder.precision == FLOAT16
+        limited = self._watch_overflows() if half else []
         growing = [one for one in limited if operation(one) not in (*MOVES, "SUM", "SUB")]
+        underflowing, vanishing = self._underflows() if half else ([], [])
         self.exposure = Exposure(
-            frozenset(_op(layer) for layer in limited if layer.type not in MOVES),
+            _op_ids(layer for layer in limited if layer.type not in MOVES),
             self._inputs_behind(growing),
             self._inputs_behind(rewriter.of_type("QUANTIZE")),
+            _op_ids(underflowing),
+            frozenset(tensor.name for tensor in vanishing),
         )
+
+    def _underflows(self) -> tuple[list[Layer], list[NetworkTensor]]:
+        """Floors are found again after a refit, so they may rest on today's weights."""
+        rewriter = self._rewriter
+        intervals = Intervals(rewriter, False) if rewriter.emitter.refittable else self._intervals
+        found = Underflows(rewriter, intervals, self._computes_in_half)
+        return found.layers, found.inputs
+
+    def _computes_in_half(self, layer: Layer) -> bool:
+        if self._rewriter.emitter.adapter.strongly_typed:
+            read = layer.operands if layer.type != "CAST" else []  # widening loses nothing
+            return any(tensor.dtype == "HALF" for tensor in (*read, *layer.outputs))
+        return self._rewriter.emitter.half and layer not in self._rewriter.fp32_layers
 
     def _watch_overflows(self) -> list[Layer]:
         rewriter = self._rewriter
@@ -131,7 +151,7 @@ class Watches:
             layer = source
         return _op(layer)
 
-    def seal(self, guards: Iterable[Guard], outputs: Mapping[str, Any]) -> dict[str, Any]:
+    def seal(self, guards: Iterable[Guard | Floor], outputs: Mapping[str, Any]) -> dict[str, Any]:
         """Apply `guards` inside the network, and return `outputs` such that they show a failure.
 
         Floats then become NaN and integers -1. An output's own overflow shows as it is.
@@ -149,7 +169,7 @@ class Watches:
         bools = all(emitter.adapter.numpy_dtype(raw) == BOOL for raw in outputs.values())
         if emitter.statuses or bools:
             number = emitter.builder.add_check(
-                "a value is NaN, or too large for the engine's precision"
+                "a value is NaN, or too large or too small for the engine's precision"
             )
             emitter.statuses.append(rewriter.compute_after(lambda flag: flag * number, failed))
             return dict(outputs)
@@ -175,6 +195,10 @@ def _op(layer: Layer) -> str:
     return layer.name.rpartition(":")[0]
 
 
+def _op_ids(layers: Iterable[Layer]) -> frozenset[int]:
+    return frozenset(int(name.rpartition("#")[2]) for name in map(_op, layers) if "#" in name)
+
+
 def _data(layer: Layer | None) -> list[NetworkTensor]:
     """Return the operands whose magnitudes a layer's result depends on."""
     if layer is None or layer.type == "SHAPE":
@@ -184,8 +208,12 @@ def _data(layer: Layer | None) -> list[NetworkTensor]:
     return layer.operands[: 1 if layer.type in ("RESIZE", "GRID_SAMPLE") else None]
 
 
-def _fails(guard: Guard, x: Tensor) -> Tensor:
+def _fails(guard: Guard | Floor, x: Tensor) -> Tensor:
     x = x.cast(FLOAT32)
+    if isinstance(guard, Floor):
+        rows, size = list(range(guard.axes, x.ndim)), abs(x)
+        some, large = (test.cast(FLOAT32).max(rows) for test in (size > 0, size >= guard.least))
+        return ((some - large).max() > 0).cast(INT32)
     passes = (x < 1) | (x > 0) if guard.limit is None else abs(x) <= guard.limit
     if guard.finite_only:
         passes |= ~(abs(x) <= FP32_MAX)

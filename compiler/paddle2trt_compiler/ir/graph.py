@@ -210,3 +210,14 @@ class Copies(dict[Value, Value]):
             self._values(item) if isinstance(item, tuple) else item and self[item]
             for item in operands
         )
+
+
+def before_loops(block: Block) -> list[Op]:
+    """Return the ops that are no loop or branch, and that depend on none."""
+    found, beyond = [], set[Value]()
+    for op in block.ops:
+        if op.blocks or not beyond.isdisjoint(reads(op)):
+            beyond.update(flatten(op.results))
+        else:
+            found.append(op)
+    return found

@@ -18,7 +18,17 @@ import numpy as np
 from paddle2trt_compiler.baseline import synthetic
 from paddle2trt_compiler.baseline.isolation import in_child
 from paddle2trt_compiler.frontend.execute import Observer, Use, free_values
-from paddle2trt_compiler.ir.graph import Block, Graph, Op, Value, flatten, label, op_id, reads
+from paddle2trt_compiler.ir.graph import (
+    Block,
+    Graph,
+    Op,
+    Value,
+    before_loops,
+    flatten,
+    label,
+    op_id,
+    reads,
+)
 from paddle2trt_compiler.passes.prune import prune
 from paddle2trt_runtime.dtypes import Array, DType
 from paddle2trt_runtime.fallback.executor import PaddleError
@@ -53,13 +63,11 @@ def _is_pixel(value: Value) -> bool:
 
 def _gates(block: Block) -> list[list[Op]]:
     """Return the gates that come after no loop, since that might not end on synthetic inputs."""
-    gates, gate_of, beyond = list[list[Op]](), dict[Value, list[Op]](), set[Value]()
-    for op in block.ops:
+    gates, gate_of = list[list[Op]](), dict[Value, list[Op]]()
+    for op in before_loops(block):
         operands = [value for value in reads(op) if value.constant is None]
         results = flatten(op.results)
-        if op.blocks or not beyond.isdisjoint(operands):
-            beyond.update(results)
-        elif operands and all(map(_is_pixel, [*operands, *results[:1]])):
+        if operands and all(map(_is_pixel, [*operands, *results[:1]])):
             gate = next((gate_of[value] for value in operands if value in gate_of), [])
             if not gate:
                 gates.append(gate)
@@ -73,10 +81,7 @@ def _feeds(ports: Sequence[TensorSpec], samples: Iterable[Feeds]) -> Feeds:
     for feeds in samples:
         if synthetic.elements(feeds) <= synthetic.AFFORDABLE and not synthetic.is_blank(feeds):
             return feeds
-    point, shapes = synthetic.OPT, synthetic.shapes_at(ports, synthetic.OPT)
-    if synthetic.size_of(shapes) > synthetic.AFFORDABLE:
-        point, shapes = synthetic.MIN, synthetic.small_shapes(ports)
-    return synthetic.sample_feeds(ports, {}, point, shapes, caution=1)
+    return synthetic.affordable_feeds(ports)
 
 
 def _gains(graph: Graph, gates: list[list[Op]], feeds: Feeds, half: DType) -> list[float]:

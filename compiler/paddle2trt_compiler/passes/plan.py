@@ -31,7 +31,8 @@ class Plan:
     report: Report
     recipe: dict[str, Any]  # what it takes to plan a retrained model in the same way
     peaks: Mapping[str, float]  # each input's largest magnitude in any sample
-    calibrated: Mapping[str, float]  # and in those that INT8 was calibrated on, if it was
+    troughs: Mapping[str, float]  # and the least such magnitude of any one row
+    calibrated: Mapping[str, float]  # the peaks in those that INT8 was calibrated on, if it was
 
     def name(self, value: Value) -> str:
         return self.names[declaration(value)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -82,11 +82,13 @@ class Planner:
         """The ids of the ops that stay in float32, and why."""
         return {**self.forced_fp32, **self._prepare().kept_fp32}
 
-    def allow(self, samples: Iterable[Mapping[str, Array]]) -> None:
-        """Have the fp16 guards admit inputs as large as these, which the check will run."""
-        peaks = self._prepare().peaks
+    def allow(self, samples: Sequence[Mapping[str, Array]]) -> None:
+        """Have the fp16 guards admit inputs as large and as small as these of the check."""
+        peaks, troughs = self._prepare().peaks, self._prepare().troughs
         for name, peak in precision.peaks(samples).items():
             peaks[name] = max(peak, peaks.get(name, 0))
+        for name, trough in precision.troughs(samples).items():
+            troughs[name] = min(trough, troughs.get(name, trough))
 
     def with_mitigations(
         self,
@@ -166,6 +168,7 @@ class Planner:
             report=make_report(prepared, graph.block, partitions, placer, rewrites.authors),
             recipe=self._recipe(prepared),
             peaks=prepared.peaks,
+            troughs=prepared.troughs,
             calibrated=prepared.calibrated,
         )
 

@@ -53,6 +53,16 @@ def peaks(samples: Iterable[Mapping[str, Array]]) -> dict[str, float]:
     return found
 
 
+def troughs(samples: Iterable[Mapping[str, Array]]) -> dict[str, float]:
+    """Return each input's least peak of any vector along its last axis, zeros aside."""
+    found: dict[str, float] = {}
+    for name, data in (item for feeds in samples for item in feeds.items()):
+        if data.dtype == np.float32:
+            rows = np.abs(np.atleast_1d(data)).max(-1, initial=0)
+            found[name] = float(np.min(rows, initial=found.get(name, np.inf), where=rows > 0))
+    return found
+
+
 def by_calibration(graph: Graph, samples: SampleStore | list[dict[str, Array]]) -> dict[int, str]:
     """Return the ids of the ops that write or read a tensor too large for fp16 on some sample."""
     block, large = graph.block, set[Value]()

@@ -36,7 +36,8 @@ class Prepared:
     kept_fp32: Mapping[int, str]  # the ids of the ops that stay in float32, and why
     int8: Quantized
     peaks: dict[str, float]  # each input's largest magnitude in any sample
-    calibrated: Mapping[str, float]  # the same in the samples that INT8 was calibrated on
+    troughs: dict[str, float]  # and the least such magnitude of any one row
+    calibrated: Mapping[str, float]  # the peaks in the samples that INT8 was calibrated on
     tolerant: frozenset[int]  # the ids of the ops in gates that do not amplify rounding
 
 
@@ -72,7 +73,7 @@ def prepare(
         if samples:
             with timed(logger, "INT8 calibration"):
                 int8 = quantize(source, layers, samples, options.int8_tolerance)
-    peaks = precision.peaks(samples)
+    peaks, troughs = precision.peaks(samples), precision.troughs(samples)
     calibrated = dict(peaks) if int8.layers else {}
     compute, tolerant = np.dtype(PRECISIONS[options.precision]), frozenset[int]()
     needed = source.needed_inputs()
@@ -81,7 +82,9 @@ def prepare(
     if compute != np.float32 and ranged and not options.refittable:
         with timed(logger, "measuring gates"):
             tolerant = tolerant_gates(source, ports, samples, compute)
-    return Prepared(graph.block, live, source, kept_fp32, int8, peaks, calibrated, tolerant)
+    return Prepared(
+        graph.block, live, source, kept_fp32, int8, peaks, troughs, calibrated, tolerant
+    )
 
 
 def _int8_layers(block: Block, version: TensorRTVersion, registry: Registry) -> list[Int8Layer]:

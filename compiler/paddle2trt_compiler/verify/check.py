@@ -29,6 +29,7 @@ from paddle2trt_compiler.timing import timed
 from paddle2trt_compiler.verify.build_failures import build_repaired
 from paddle2trt_compiler.verify.examine import Examiner
 from paddle2trt_compiler.verify.repair import Repairer
+from paddle2trt_compiler.verify.small_samples import plan_for_samples
 from paddle2trt_compiler.verify.verify import Verifier, precision_for
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
@@ -103,7 +104,7 @@ def build_checked(verifier: Verifier, samples: Samples, cache: Cache | None) -> 
     """Return a model that matches Paddle, after repairs if it takes them."""
     compilation, backend = verifier.compilation, verifier.backend
     compilation.planner.allow(samples)
-    plan = compilation.planner.plan()
+    plan = plan_for_samples(compilation, backend)
     precision = precision_for(compilation.graph, plan.report.to_dict(), backend.device)
     check, inputs = check_for(verifier, samples, precision)
     plan, model, repairs = build_repaired(compilation, plan, backend, cache, check.prepare)

@@ -19,7 +19,7 @@ from paddle2trt_runtime.execution.engine_runner import EngineCall
 from paddle2trt_runtime.execution.feeds import read_feeds
 from paddle2trt_runtime.execution.reference import OnReference
 from paddle2trt_runtime.execution.slots import SlotPool, Step
-from paddle2trt_runtime.execution.steps import deliver, device_tensors, run_steps
+from paddle2trt_runtime.execution.steps import deliver, device_tensors, run_steps, to_host
 from paddle2trt_runtime.format.model import EngineStep, Model, PaddleStep
 from paddle2trt_runtime.gpu import graphs, tensorrt_plugins
 from paddle2trt_runtime.gpu.cuda import Gpu, check_process, get_gpu, is_before_ampere
@@ -63,6 +63,8 @@ class Pipeline:
         self.slots = SlotPool(self.steps, self.gpu)
         read = (p if isinstance(p, str) else p.name for step in model.steps for p in step.inputs)
         self._required = {*read, *model.outputs}
+        engines = (step for step in model.steps if isinstance(step, EngineStep))
+        self._floors = [floor for step in engines for floor in step.floors]
         self._device_tensors = device_tensors(self.steps)
         self._uses_paddle = any(isinstance(step, PaddleStep) for step in model.steps)
         # A model that is one engine, which gives each output once, needs no wait inside its slot.
@@ -155,7 +157,10 @@ class Pipeline:
             )
         self._check_open()
         stream = self.slots.input_stream if stream is None else stream
-        return read_feeds(feeds, self.model.inputs, self._required, self.gpu, stream)
+        arrays = read_feeds(feeds, self.model.inputs, self._required, self.gpu, stream)
+        for floor in self._floors:
+            floor.check(to_host(arrays[floor.port], stream))
+        return arrays
 
     def _copy_host_arrays(self, arrays: dict[str, Any], keep_input_arrays: bool) -> None:
         """Let the caller change its arrays while the call is under way."""

@@ -72,7 +72,7 @@ def deliver(data: Any, fresh: bool, gpu: Gpu | None, stream: Any) -> Any:
         return data.copy(data.dtype, stream)
 
 
-def _to_host(data: Any, stream: Any) -> Any:
+def to_host(data: Any, stream: Any) -> Any:
     return data.download(stream) if isinstance(data, DeviceArray) else data
 
 
@@ -90,7 +90,7 @@ def _run_engine(
     engine, feeds = runner.engine, {}
     for port in step.inputs:
         data = arrays[port.name]
-        feeds[port.name] = _to_host(data, stream) if _read_on_host(engine, port) else data
+        feeds[port.name] = to_host(data, stream) if _read_on_host(engine, port) else data
     step.check_inner(feeds)
     with runner.gpu:
         return runner.launch(feeds, engine.key(feeds), stream, on_device, not wait).results(wait)
@@ -116,7 +116,7 @@ def _run_loop(
     on_device = {port.name for port in step.results} - {loop.later.choice}
     exits, results = loop.first, given
     for iteration in range(loop.limit + 1):
-        choice = _to_host(results[exits.choice], stream).item()
+        choice = to_host(results[exits.choice], stream).item()
         tensors = [results[name] for name in exits.tensors[choice]]
         if choice:
             kept = (_kept(data, stream) if iteration else data for data in tensors)
@@ -135,4 +135,4 @@ def _guard_on_host(step: EngineStep, arrays: Mapping[str, Any], stream: Any) -> 
     """Apply the guards on inputs of the model that reach the engine only through earlier steps."""
     for guard in step.guards:
         if guard.is_input and all(port.name != guard.port for port in step.inputs):
-            guard.check(_to_host(arrays[guard.port], stream))
+            guard.check(to_host(arrays[guard.port], stream))

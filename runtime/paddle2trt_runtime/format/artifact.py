@@ -15,7 +15,7 @@ import numpy as np
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.files import Access, Kind, write_atomically
-from paddle2trt_runtime.format.guards import Guard
+from paddle2trt_runtime.format.guards import Floor, Guard
 from paddle2trt_runtime.format.model import Blob, EngineStep, Loop, LoopExits, Model, PaddleStep
 from paddle2trt_runtime.format.tensor_specs import TensorSpec
 
@@ -23,6 +23,7 @@ MAGIC = b"P2TRT\r\n\x1a"
 SUFFIX = ".p2trt"
 KIND = Kind("a saved paddle2trt model", (SUFFIX,), (MAGIC,))
 FORMAT = 3  # the newest; a model is written in the oldest format that holds it
+GUARDS = {"guards": Guard, "floors": Floor}  # the keys of an engine that format 3 added
 PREAMBLE = struct.Struct("<8sIQ32s")  # magic, format, the header's length, and its SHA-256
 
 
@@ -44,8 +45,9 @@ def write(model: Model, path: Path, access: Access | None = None) -> None:
             return vars(part) | {"kind": "paddle", "weights": arrays(part.weights)}
         ports = {key: list(map(asdict, getattr(part, key))) for key in ("inputs", "outputs")}
         saved = vars(part) | ports | {"kind": "engine", "blob": blob(part.blob)}
-        del saved["loop"], saved["guards"]
-        saved |= {"guards": list(map(asdict, part.guards))} if part.guards else {}
+        del saved["loop"], saved["guards"], saved["floors"]
+        guards = {key: list(map(asdict, getattr(part, key))) for key in GUARDS}
+        saved |= {key: items for key, items in guards.items() if items}
         return saved | {"loop": asdict(part.loop)} if part.loop else saved
 
     header = vars(model) | {
@@ -56,7 +58,7 @@ def write(model: Model, path: Path, access: Access | None = None) -> None:
     header["blobs"] = [{"size": len(b), "sha256": hashlib.sha256(b).hexdigest()} for b in blobs]
     text = json.dumps(header, separators=(",", ":")).encode()
     keys = {key for saved in header["steps"] for key in saved}
-    version = 3 if "guards" in keys else 2 if "loop" in keys else 1
+    version = 3 if keys & GUARDS.keys() else 2 if "loop" in keys else 1
     preamble = PREAMBLE.pack(MAGIC, version, len(text), hashlib.sha256(text).digest())
     write_atomically(path, [preamble, text, *blobs], access)
 
@@ -126,7 +128,7 @@ def read(path: Path) -> Model:
             return PaddleStep(**saved)
         saved |= {key: list(map(TensorSpec.from_json, saved[key])) for key in ("inputs", "outputs")}
         saved["blob"] = blobs[saved["blob"]]
-        saved["guards"] = [Guard(**guard) for guard in saved.get("guards", ())]
+        saved |= {key: [kind(**one) for one in saved.get(key, ())] for key, kind in GUARDS.items()}
         if loop := saved.get("loop"):
             exits = {key: LoopExits(**loop[key]) for key in ("first", "later")}
             saved["loop"] = Loop(**loop | exits)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,3 +57,24 @@ class Guard:
             f"{'' if finite else ', or holds NaN or an infinity for another reason'}.\n"
             'Compile the model with such inputs in calibration=[...], or with precision="fp32".'
         )
+
+
+@dataclass(frozen=True)
+class Floor:
+    """It fails on a row of a model's input whose largest magnitude is above 0 and below `least`."""
+
+    port: str
+    least: float
+    axes: int  # the leading ones, which number the rows. With none, the whole input is one row
+
+    def check(self, data: Array) -> None:
+        if not data.size:
+            return
+        rows = data.reshape(math.prod(data.shape[: self.axes]), -1)
+        peaks = np.abs(rows[np.abs(rows[:, 0]) < self.least]).max(1)
+        if ((peaks > 0) & (peaks < self.least)).any():
+            raise OutOfRangeError(
+                f'{"a row of " * bool(self.axes)}input "{self.port}" is wholly below '
+                f"{self.least:.2g}, where fp16 underflows and this model's results would change.\n"
+                'Compile the model with such inputs in calibration=[...], or with precision="fp32".'
+            )

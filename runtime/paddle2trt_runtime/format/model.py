@@ -8,7 +8,7 @@ from typing import Any
 
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.errors import Error
-from paddle2trt_runtime.format.guards import WATCHED, Guard
+from paddle2trt_runtime.format.guards import WATCHED, Floor, Guard
 from paddle2trt_runtime.format.tensor_specs import TensorSpec
 
 STATUS = "paddle2trt_status"  # an engine's extra output: 0, or the number of the check that failed
@@ -46,6 +46,7 @@ class EngineStep:
     checks: list[str]
     loop: Loop | None = None
     guards: list[Guard] = field(default_factory=list)
+    floors: list[Floor] = field(default_factory=list)
 
     @property
     def results(self) -> list[TensorSpec]:
