@@ -22,6 +22,12 @@ def test_extremes_and_clips_pass_over_nan(net):
     assert (largest.tolist(), clipped.tolist()) == ([1], [-1, 1])
 
 
+def test_a_power_of_a_half_is_no_square_root(net):
+    (result,) = net.run((net.op("POW", net.x([-INF, -0.0, -1.0, 4.0]), net.x([0.5])),))
+    np.testing.assert_array_equal(result, [INF, 0, NAN, 2])
+    assert not np.signbit(result[1])
+
+
 @pytest.mark.parametrize(("version", "expected"), [((8, 6), [2, 0, -1]), ((10, 0), [2, 0, 1])])
 def test_topk_has_no_index_for_an_infinity_on_tensorrt_8(net, version, expected):
     _, indices = net.topk(net.x([[1.0, -INF, 2.0]]), "TopKOperation.MAX", 3, 0b10)

@@ -50,6 +50,9 @@ def _divide(a: Array, b: Array) -> Array:
 
 def _power(a: Array, b: Array) -> Array:
     if a.dtype.kind == "f" or b.dtype.kind == "f":
+        # For a lone exponent of 0.5 NumPy takes a square root, which differs at -inf and at -0.
+        if (root := b == 0.5).any():
+            a = np.where(root & ((a == -np.inf) | (a == 0)), np.abs(a), a)
         return np.power(a, b)
     return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.abs(b)))
 
