@@ -21,13 +21,22 @@ from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.fallback.executor import PaddleError
 
 Result = TypeVar("Result")
-STALL_SECONDS = (
-    20  # a child that uses no processor time for this long waits for a lock it inherited
-)
+STALL_SECONDS = (0.25, 0.25, 1, 20)  # without processor time, after which each try is given up
 
 
 def in_child(work: Callable[[], Result]) -> Result:
-    """Return `work()`, as computed in a forked process. A crash there is a `PaddleError`."""
+    """Return `work()`, as computed in a forked process. A crash there is a `PaddleError`.
+
+    Paddle's threads take locks as they start and end, so now and then a child inherits one that is
+    held, and waits for ever. Another child is then forked.
+    """
+    for seconds in STALL_SECONDS:
+        with contextlib.suppress(TimeoutError):
+            return _try_in_child(work, seconds)
+    raise PaddleError("Paddle hangs on these inputs")
+
+
+def _try_in_child(work: Callable[[], Result], stall_seconds: float) -> Result:
     reading, writing = os.pipe()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside other threads
@@ -37,7 +46,7 @@ def in_child(work: Callable[[], Result]) -> Result:
     os.close(writing)
     try:
         with open(reading, "rb") as pipe:
-            _await_answer(pid, reading)
+            _await_answer(pid, reading, stall_seconds)
             result, error = pickle.load(pipe)
     except (EOFError, pickle.UnpicklingError):
         raise PaddleError("Paddle crashes on these inputs") from None
@@ -66,13 +75,13 @@ def _answer(work: Callable[[], object], descriptor: int) -> NoReturn:
         os._exit(0)
 
 
-def _await_answer(pid: int, descriptor: int) -> None:
+def _await_answer(pid: int, descriptor: int, stall_seconds: float) -> None:
     poll, ticks = select.poll(), None
     poll.register(descriptor, select.POLLIN)
-    while not poll.poll(STALL_SECONDS * 1000):
+    while not poll.poll(stall_seconds * 1000):
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         if ticks == (ticks := fields[11:13]):
-            raise PaddleError("Paddle hangs on these inputs")
+            raise TimeoutError
 
 
 class Isolated(BaselineModel):
