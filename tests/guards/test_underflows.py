@@ -40,6 +40,9 @@ AMPLIFYING = {
     "a norm after a matmul": normalized,
     "a norm with a tiny epsilon": lambda x: F.layer_norm(linear(x), 16, epsilon=1e-12),
     "a log spectrum": lambda x: (linear(x * x, abs(SIGNED)) + 1e-20).log(),
+    "an argmax in a branch": lambda x: paddle.static.nn.cond(
+        x.max() > -9, lambda: x.argmax(1), lambda: x.argmin(1)
+    ),
     "a logarithm in a loop": lambda x: paddle.static.nn.while_loop(
         lambda i, y: i < 1, lambda i, y: [i + 1, y.log()], [paddle.zeros([], "int32"), x * 3]
     )[1],

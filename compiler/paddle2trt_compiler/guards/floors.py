@@ -37,7 +37,12 @@ def input_floors(plan: Plan, exposure: Exposure) -> Iterator[Floor]:
         try:
             yield from in_child(search)
         except PaddleError:
-            yield Floor(name, FP16.tiny, 0)
+            yield _unmeasured(plan, name)
+
+
+def _unmeasured(plan: Plan, name: str) -> Floor:
+    """Have each item of the batch hold a number for which fp16 has all its digits."""
+    return Floor(name, FP16.tiny, int(len(plan.source.inputs[name].shape or ()) > 1))
 
 
 def _floor(plan: Plan, exposure: Exposure, name: str, names: Sequence[str]) -> list[Floor]:
@@ -75,7 +80,8 @@ def _floor(plan: Plan, exposure: Exposure, name: str, names: Sequence[str]) -> l
 
     if not simulation.vanishes(scaled(starts[0], LOWEST)[0]):  # as after a bias in an earlier step
         return []
-    return list(dict.fromkeys(floor for start in starts for floor in floor_from(start)))
+    floors = [floor for start in starts for floor in floor_from(start)]
+    return list(dict.fromkeys([*floors, *[_unmeasured(plan, name)] * simulation.is_partial]))
 
 
 def _match(actual: Sequence[Array], expected: Sequence[Array]) -> bool:
@@ -97,6 +103,7 @@ class _Simulation:
             if isinstance(value, Value) and value.constant is None and value.dtype == np.float32
             if op_id(op) in ids or value in rounded
         ]
+        self.is_partial = not ids <= set(map(op_id, block.ops))  # some are in or after a loop
         self._observer = Observer(block, uses, block.outputs)
         self._rounds = [value in rounded for value in block.outputs]
 
@@ -112,7 +119,8 @@ class _Simulation:
             peaks.append(peak(data))
             return data
 
-        self._run(feeds, measured)
+        outputs = self._run(feeds, measured)
+        peaks += [peak(data) for data in outputs if self.is_partial and data.dtype == np.float32]
         return min(peaks, default=1) < FP16.tiny
 
     def exact(self, feeds: Feeds) -> list[Array]:
@@ -136,4 +144,5 @@ def _without_loops(block: Block) -> Block:
     kept = set(ops)
     ends = [*block.outputs, *free_values([op for op in block.ops if op not in kept])]
     made = {value for op in ops for value in flatten(op.results) if value.shape is not None}
+    made.update(block.args)
     return replace(block, ops=ops, outputs=tuple(dict.fromkeys(v for v in ends if v in made)))
