@@ -85,6 +85,17 @@ def test_inputs_are_limited_where_every_relu_could_hide_an_overflow(build):
     assert_allclose(calibrated(IMAGE * 5000)[0], eager(deep, IMAGE * 5000), rtol=2e-2)
 
 
+def test_inputs_are_limited_to_the_samples_where_paddle_rejects_others(build):
+    def function(x, rows):
+        return deep(paddle.gather(x, rows - 5))
+
+    rows = np.int64([5])
+    model = build(function, IMAGE, rows, precision="fp16", check={"x0": IMAGE * 4, "x1": rows})
+    assert_allclose(model(IMAGE * 5, rows)[0], eager(deep, IMAGE * 5), rtol=2e-2)
+    with pytest.raises(core.Error, match='input "x0" exceeds'):
+        model(IMAGE * 5000, rows)
+
+
 def test_an_input_is_limited_behind_a_step_on_paddle(build):
     model = build(lambda x: deep(x.abs()), IMAGE, precision="fp16", disable_ops=["abs"])
     with pytest.raises(core.Error, match='input "x0" exceeds'):

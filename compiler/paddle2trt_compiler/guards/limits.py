@@ -81,7 +81,7 @@ def _safe(plan: Plan, exposure: Exposure, name: str) -> float:
 
     with contextlib.suppress(PaddleError):
         return in_child(search) if block.outputs else FP16_MAX
-    return FP16_MAX
+    return 0  # nothing is known, so the samples alone decide
 
 
 def _exposed(block: Block, exposure: Exposure) -> Block:
