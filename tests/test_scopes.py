@@ -1,7 +1,9 @@
 """Paddle keeps each scope, and the weights in it, until it is given back."""
 
 import gc
+import time
 import weakref
+from functools import partial
 
 import numpy as np
 import paddle
@@ -82,3 +84,19 @@ def test_tracing_keeps_no_weights(fails):
     del head
     gc.collect()
     assert alive() is None
+
+
+def test_a_step_on_paddle_keeps_no_tensor_of_a_call():
+    model = build(
+        paddle.nn.Tanh(), input_spec=[InputSpec([1 << 20], "float32", "x")], disable_ops=["tanh"]
+    )
+    allocated = partial(paddle.base.core.host_memory_stat_current_value, "Allocated", 0)
+    gc.collect()
+    before = allocated()
+    results = [model(np.full(1 << 20, number, "float32"))[0] for number in range(3)]
+    for number, result in enumerate(results):
+        np.testing.assert_allclose(result, np.tanh(number), rtol=1e-6)
+    del results, result
+    for _ in range(100):  # Paddle frees tensors in a thread
+        time.sleep(0.05 * (allocated() - before > 1 << 20))
+    assert allocated() - before <= 1 << 20

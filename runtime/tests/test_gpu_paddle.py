@@ -1,5 +1,8 @@
 """Steps on a GPU build of Paddle. Its CPU stands in, since the mock's GPU is host memory."""
 
+import gc
+import weakref
+
 import numpy as np
 import paddle
 import pytest
@@ -46,7 +49,7 @@ def test_tensors_around_a_step_stay_on_the_gpu(on_gpu_paddle, program, monkeypat
     with monkeypatch.context() as patch:
         patch.setattr(Binding, "to_host", to_host)
         patch.delattr(DeviceArray, "download")
-        patch.delattr(step, "to_numpy")
+        patch.delattr(step, "as_numpy")
         xs = [np.full(LARGE, number, dtype) for number in range(3)]
         results = [model.run({"x": x}, on_device=True)[0] for x in xs]
     assert (LARGE,) not in fetched  # only an engine's status is
@@ -65,3 +68,24 @@ def test_a_steps_results_outlast_later_calls(on_gpu_paddle, program):
     for number, (sums, again, nans, none, largest) in enumerate(results):
         assert_allclose([sums.numpy(), again.numpy()], [number * np.arange(1, LARGE + 1)] * 2)
         assert (nans.numpy().any(), none.shape, largest.numpy()) == (False, (0, 1), number)
+
+
+def test_paddle_is_lent_no_python_object(on_gpu_paddle, program, monkeypatch):
+    """Its own threads drop what it is lent, and would deadlock if that took the GIL."""
+    source, lent = program(lambda x: (x + 1).cumsum(1) * 2, x=[2, LARGE]), []
+    model, copies = on_gpu_paddle(source, disable_ops=["cumsum"]), []
+
+    def from_dlpack(capsule, plainly=pir.native().from_dlpack):
+        lent.append(plainly(capsule))
+        return lent[-1]
+
+    def finished_copy(array, stream, plainly=DeviceArray.finished_copy):
+        copies.append(weakref.ref(copy := plainly(array, stream)))
+        return copy
+
+    monkeypatch.setattr(pir.native(), "from_dlpack", from_dlpack)
+    monkeypatch.setattr(DeviceArray, "finished_copy", finished_copy)
+    (result,) = model(np.ones((2, LARGE), "float32"))
+    assert_array_equal(result, [4 * np.arange(1, LARGE + 1)] * 2)
+    gc.collect()
+    assert len(lent) == 1 and [copy() for copy in copies] == [None]

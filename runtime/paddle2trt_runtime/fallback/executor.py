@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 from weakref import WeakSet, finalize
 
@@ -65,15 +66,16 @@ class Executor:
             copy_mutated(self._program.global_block())
             for name, data in self._weights.items():
                 self._scope.var(name).get_tensor()._share_data_with(to_tensor(data, self.place))
+            self._placeholder = to_tensor(np.zeros(1, "uint8"), native.CPUPlace())
             self._any_place = native.Place()
             self._any_place.set_place(self.place)
-            self._kept = _keep_results(self._program.global_block()) if self.on_gpu else []
+            self._kept = _keep_results(self._program.global_block())
             plan = native.Plan([native.Job("default")], {"default": self._program})
             self._executor = native.StandaloneExecutor(self._any_place, plan, self._scope)
 
     def __call__(self, feeds: Sequence[Array]) -> list[Array]:
         with paddle_errors():
-            return list(map(to_numpy, self.run([to_tensor(data, self.place) for data in feeds])))
+            return list(map(as_numpy, self.run([to_tensor(data, self.place) for data in feeds])))
 
     def run(self, feeds: Sequence[Any]) -> list[Any]:
         """Return finished results for Paddle's tensors, wherever Paddle has computed them."""
@@ -81,17 +83,22 @@ class Executor:
             self._start()
         names = [input_name(index) for index in range(len(feeds))]
         with self._lock, paddle_errors():
-            for name, data in zip(names, feeds, strict=True):
-                pir.native().set_feed_variable(self._scope, data, name, 0)
-            fetched = self._executor.run(names, False)
-            if not self.on_gpu:
-                return fetched._move_to_list()
-            pir.native().wait_device(self._any_place)
+            self._feed(names, feeds)
+            try:
+                self._executor.run(names, False)
+            finally:  # the scope would keep them until the next run
+                self._feed(names, [self._placeholder] * len(names))
+            if self.on_gpu:
+                pir.native().wait_device(self._any_place)
             return [_take(self._scope.find_var(name).get_tensor()) for name in self._kept]
+
+    def _feed(self, names: Sequence[str], tensors: Sequence[Any]) -> None:
+        for name, tensor in zip(names, tensors, strict=True):
+            pir.native().set_feed_variable(self._scope, tensor, name, 0)
 
 
 def _keep_results(block: Any) -> list[str]:
-    """Replace the fetch ops, which copy to the host, with variables. Return their names.
+    """Replace the fetch ops, which copy twice and to the host, with variables. Return their names.
 
     They are set as a startup program sets parameters, and so outlast the run in the outer scope.
     """
@@ -132,6 +139,17 @@ def to_tensor(data: Array, place: Any) -> Any:
 
 def to_numpy(tensor: Any) -> Array:
     data = np.array(tensor)
+    return data.view(BFLOAT16) if data.dtype == np.uint16 else data
+
+
+def as_numpy(tensor: Any) -> Array:
+    """Return a result of `Executor.run`. One on the host is not copied, as nobody else holds it."""
+    shape = tuple(tensor.shape())
+    if 0 in shape or not tensor._place().is_cpu_place():
+        return to_numpy(tensor)
+    name = pir.paddle().base.data_feeder.convert_dtype(tensor._dtype())
+    interface = {"shape": shape, "typestr": np.dtype(name).str, "data": (tensor._ptr(), False)}
+    data = np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
     return data.view(BFLOAT16) if data.dtype == np.uint16 else data
 
 

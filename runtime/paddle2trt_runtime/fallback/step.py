@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from paddle2trt_runtime.fallback import pir
-from paddle2trt_runtime.fallback.executor import Executor, paddle_errors, to_numpy, to_tensor
+from paddle2trt_runtime.fallback.executor import Executor, as_numpy, paddle_errors, to_tensor
 from paddle2trt_runtime.format.model import PaddleStep
 from paddle2trt_runtime.gpu import dlpack
 from paddle2trt_runtime.gpu.arrays import DeviceArray
@@ -51,15 +51,16 @@ class OnPaddle:
 
     def _tensor(self, data: Any) -> Any:
         if isinstance(data, DeviceArray):
-            return pir.native().from_dlpack(data.__dlpack__(stream=-1))
+            capsule = dlpack.lend(data.address, data.shape, data.dtype, data.__dlpack_device__())
+            return pir.native().from_dlpack(capsule)
         return to_tensor(data, self._executor.place)
 
     def _result(self, tensor: Any) -> Any:
         if not self._executor.on_gpu:
-            return to_numpy(tensor)
+            return as_numpy(tensor)
         dtype = pir.paddle().base.data_feeder.convert_dtype(tensor._dtype())
         if not (self._shares(tensor.shape(), dtype) and _is_on_gpu(tensor)):
-            return to_numpy(tensor)
+            return as_numpy(tensor)
         assert self._gpu is not None
         device = dlpack.CUDA, self._gpu.index
         finished = SimpleNamespace(
