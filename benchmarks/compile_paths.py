@@ -168,6 +168,14 @@ def calibrate(job: Job) -> tuple[Work, Work]:
     return work, on_paddle(model, feeds(), count)
 
 
+@case("rows", "Paddle's load and run")
+def calibrate_googlenet(job: Job) -> tuple[Work, Work]:
+    sample = feeds(*(shape := [2 * job.scale, 3, 224, 224]))
+    model = job.saved(paddle.vision.models.googlenet(), shape)
+    work = partial(job.compile, model, precision="fp16", calibration=sample)
+    return work, on_paddle(model, sample)
+
+
 @case("weights", "Paddle's load and run")
 def refit(job: Job) -> tuple[Work, Work]:
     compiled = job.compile(model := job.heavy(), refittable=True)

@@ -184,6 +184,10 @@ def spread_within(samples: SampleStore, ports: Sequence[TensorSpec]) -> list[dic
 
 def peak(data: Array) -> float:
     """Return the largest finite magnitude."""
+    if data.dtype.kind == "f":  # two quick passes, which usually do
+        ends = float(data.max(initial=0)), -float(data.min(initial=0))
+        if math.isfinite(sum(ends)):
+            return max(ends)
     return float(np.abs(data).max(initial=0, where=np.isfinite(data)))
 
 

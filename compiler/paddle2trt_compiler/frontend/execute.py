@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -12,12 +12,14 @@ import numpy as np
 from paddle2trt_compiler.frontend.encode import encode
 from paddle2trt_compiler.frontend.widening import WideningExecutor
 from paddle2trt_compiler.ir.graph import Block, Op, Value, flatten, is_opaque, op_id, reads, uses
+from paddle2trt_compiler.memory import WORTH_A_COLLECTION, release_freed_memory
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.fallback.executor import Executor
 
 Use = tuple[Op, int]  # an operand, by its position
 Alter = Callable[[Use, Array], Array]
 CHUNK = 200  # ops per program where many results are wanted; Paddle's setup is quadratic in it
+MAX_SHOWN = 24  # results of one piece, which are all in memory at once
 
 
 def executor_for(ops: Sequence[Op], inputs: Sequence[Value], outputs: Sequence[Value]) -> Executor:
@@ -46,6 +48,16 @@ def with_operands(op: Op, new: Mapping[Use, Value]) -> Op:
     return replace(op, operands=tuple(new.get((op, at), old) for at, old in enumerate(op.operands)))
 
 
+def _piece_starts(ops: Sequence[Op], firsts: Container[Op], shown: Container[Value]) -> list[int]:
+    starts, count = list[int](), 0
+    for at, op in enumerate(ops):
+        if not starts or op in firsts or at - starts[-1] == CHUNK or count >= MAX_SHOWN:
+            starts.append(at)
+            count = 0
+        count += sum(value in shown for value in flatten(op.results))
+    return starts
+
+
 class Observer:
     """Runs a block on the CPU in pieces, which show the `shown` values, or all that are used.
 
@@ -64,10 +76,10 @@ class Observer:
             [with_operands(op, placeholders) for op in block.ops],
             {op for op, _ in altered},
         )
-        starts = [at for at, op in enumerate(block.ops) if op in firsts or not at % CHUNK]
+        later = set(uses(block) if shown is None else shown)
+        starts = _piece_starts(block.ops, firsts, later)
         producers = {value: op for op in ops for value in flatten(op.results)}
         self._pieces: list[tuple[list[Op], WideningExecutor, list[Value], list[Value]]] = []
-        later = set(uses(block) if shown is None else shown)
         for start, end in reversed(list(pairwise([*starts, len(ops)]))):
             chunk, own = with_opaque_sources(ops[start:end], producers), block.ops[start:end]
             made = (value for op in own for value in flatten(op.results))
@@ -93,7 +105,10 @@ class Observer:
             live.update(zip(wanted, executor(list(map(read, inputs))), strict=True))
             for op in own:
                 yield op, {value: live[value] for value in flatten(op.results) if value in live}
+            nbytes = sum(data.nbytes for data in live.values())
             live = {v: data for v, data in live.items() if self._last.get(v, -1) > index}
+            if nbytes > WORTH_A_COLLECTION:  # or each of Paddle's threads would keep its share
+                release_freed_memory()
 
     def outputs(self, feeds: Mapping[Value, Array], alter: Alter = lambda _, x: x) -> list[Array]:
         outputs, known = self._block.outputs, dict(feeds)
