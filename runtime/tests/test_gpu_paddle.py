@@ -75,7 +75,7 @@ def test_paddle_is_lent_no_python_object(on_gpu_paddle, program, monkeypatch):
     source, lent = program(lambda x: (x + 1).cumsum(1) * 2, x=[2, LARGE]), []
     model, copies = on_gpu_paddle(source, disable_ops=["cumsum"]), []
 
-    def from_dlpack(capsule, plainly=pir.native().from_dlpack):
+    def from_dlpack(capsule, plainly=paddle.base.libpaddle.from_dlpack):
         lent.append(plainly(capsule))
         return lent[-1]
 
