@@ -12,10 +12,10 @@ from typing import Any, Protocol, TypeVar
 from paddle2trt_compiler.ir.graph import Op, label
 from paddle2trt_compiler.tensor.version import TensorRTVersion
 from paddle2trt_runtime.errors import Error, Unsupported
+from paddle2trt_runtime.logs import keep_quiet
 
 log = logging.getLogger(__name__)
-if not (_package_log := logging.getLogger("paddle2trt_compiler")).level:
-    _package_log.setLevel(logging.WARNING)  # importing Paddle makes the root logger print INFO
+keep_quiet("paddle2trt_compiler")
 
 BUILT_IN = -1  # the priority of every built-in converter; a higher one overrides it
 NEAREST = "int8.nearest"  # the op that rounds an operand of an INT8 layer to multiples of `step`

@@ -30,8 +30,10 @@ from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.fallback import pir
 from paddle2trt_runtime.format.model import EngineStep, Model
 from paddle2trt_runtime.format.report import PADDLE, left_to_paddle
+from paddle2trt_runtime.logs import keep_quiet
 
 logger = logging.getLogger(__name__)
+keep_quiet("paddle2trt")
 SAMPLE_ELEMENTS = 4_000_000  # in all, since Paddle runs each sample, perhaps several times
 
 

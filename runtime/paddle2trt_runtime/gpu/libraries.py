@@ -18,6 +18,7 @@ from paddle2trt_runtime.errors import Error
 from paddle2trt_runtime.gpu import graphs
 from paddle2trt_runtime.gpu.cuda import NO_MEMORY, DeviceMemory, Gpu
 from paddle2trt_runtime.gpu.runtime_cache import RuntimeCache
+from paddle2trt_runtime.logs import keep_quiet
 
 RTX_GENERATION = (11, 0)  # TensorRT-RTX numbers itself 1.x, and has TensorRT 11's API
 LOG_LINES = 20
@@ -42,8 +43,7 @@ REMEDIES = {
 # Errors reach the user in exceptions, and many are expected, such as those of a failed capture. So
 # errors and warnings are logged at INFO, and the rest at DEBUG.
 logger = logging.getLogger("paddle2trt_runtime.tensorrt")
-if not (_package_logger := logging.getLogger("paddle2trt_runtime")).level:
-    _package_logger.setLevel(logging.WARNING)  # importing Paddle makes the root logger print INFO
+keep_quiet("paddle2trt_runtime")
 
 
 @dataclass(frozen=True)
