@@ -70,6 +70,14 @@ def test_an_overflow_of_fp16(build, name):
     right_or_refused(model, function, QUIET * 8000)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_overflow_does_not_become_the_open_end_of_a_clip(build, sign):
+    def function(x):
+        return x.clip(min=0.5) if sign > 0 else x.clip(max=-0.5)
+
+    right_or_refused(build(function, QUIET, precision="fp16"), function, QUIET * 2e5 * sign)
+
+
 def deep(x):
     for _ in range(12):
         x = F.relu(convolved(x))

@@ -15,6 +15,7 @@ from paddle2trt_compiler.guards.intervals import (
     MOVES,
     Interval,
     Intervals,
+    hull,
     moved,
     operation,
 )
@@ -188,12 +189,23 @@ class Overflows:
             )
         elif name == "POW":
             sharp = self._intervals[operands[1]].lo <= 0
+        elif name in ("MIN", "MAX", "CLIP") and not self._narrow(layer):
+            sharp = joined or self._clips_beyond_fp16(layer, tainted)
         else:
             counted = name != "QUANTIZE" and any(t.dtype not in FLOATS for t in layer.outputs)
             sharp = name in ("RECIP", "SOFTSIGN", "LRN") or joined or counted
         if sharp or name in SATURATING or _is_extreme(layer):
             return [(t, sharp) for t in tainted if sharp or self._states[t] == State.MIXED]
         return []
+
+    def _clips_beyond_fp16(self, layer: Layer, tainted: list[NetworkTensor]) -> bool:
+        """Say whether an infinity may become a bound that the number behind it does not reach."""
+        name, others = operation(layer), [t for t in layer.operands if t not in tainted]
+        bounds = hull(self._intervals[tensor] for tensor in others or layer.outputs)
+        held = hull(self._intervals[tensor] for tensor in tainted)
+        return (name != "MAX" and min(bounds.hi, held.hi) > FP16_MAX) or (
+            name != "MIN" and max(bounds.lo, held.lo) < -FP16_MAX
+        )
 
     def _state_after(self, layer: Layer) -> State:
         name, own = operation(layer), State(layer in self._sources)
