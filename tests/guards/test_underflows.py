@@ -39,6 +39,7 @@ AMPLIFYING = {
     "large weights": lambda x: linear(linear(x, SIGNED * 200), SIGNED * 100),
     "a norm after a matmul": normalized,
     "a norm with a tiny epsilon": lambda x: F.layer_norm(linear(x), 16, epsilon=1e-12),
+    "a factor after a norm": lambda x: F.layer_norm(linear(x), 16) * 200,
     "a log spectrum": lambda x: (linear(x * x, abs(SIGNED)) + 1e-20).log(),
     "an argmax in a branch": lambda x: paddle.static.nn.cond(
         x.max() > -9, lambda: x.argmax(1), lambda: x.argmin(1)
@@ -138,3 +139,23 @@ def test_an_engine_for_other_runtimes_shows_a_small_row_in_its_outputs(build):
     for x in (USUAL, with_row(0)):
         assert_right(plain.run({"x0": x})[0], normalized, x)
     assert np.isnan(plain.run({"x0": with_row(1e-7)})[0]).all()
+
+
+TAILS = {
+    "softmax": lambda y: (F.softmax(y) + 1e-20).log(),
+    "softmax with no epsilon": lambda y: F.softmax(y).T[1:].log(),
+    "a clipped sigmoid": lambda y: F.sigmoid(y).clip(min=1e-20).log10(),
+    "a product of two": lambda y: (F.sigmoid(y) * (y - 30).exp() + 1e-30).log(),
+    "picked probabilities": lambda y: (
+        paddle.take_along_axis(F.softmax(y), paddle.assign(np.int64([[5]] * 4)), 1) + 1e-20
+    ).log(),
+}
+
+
+@pytest.mark.parametrize("name", TAILS)
+def test_the_logarithm_of_a_small_probability(build, name):
+    def function(x):
+        return TAILS[name](linear(x))
+
+    model = build(function, USUAL, precision="fp16")
+    assert_right(model(USUAL * 12)[0], function, USUAL * 12)

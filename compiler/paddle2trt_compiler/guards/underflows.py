@@ -15,14 +15,14 @@ from paddle2trt_compiler.guards.intervals import FLOATS, MOVES, Intervals, moved
 from paddle2trt_compiler.guards.nans import HEAVY
 from paddle2trt_compiler.network.description import Layer, NetworkTensor
 from paddle2trt_compiler.network.flow import Flow
+from paddle2trt_compiler.tensor.node import SWAMPS
 
 MAX_GAIN = 2.0**10  # which leaves that rounding below what the check ignores
-SWAMPS = 2.0**-19  # beside a number of this size, that rounding is within fp16's tolerance
 STEEP_AT_ZERO = ("LOG", "RECIP", "SQRT", "SIGN", "FLOOR", "CEIL", "PLUGIN_V2", "PLUGIN_V3")
 # Their result does not shrink with their operand.
 NOT_VANISHING = {
     *("EXP", "COS", "COSH", "ACOS", "SIGMOID", "HARD_SIGMOID", "SOFTMAX", "SOFTPLUS"),
-    *("NORMALIZATION", "LOG", "RECIP", "SIGN", "FLOOR", "CEIL", "ROUND"),
+    *("LOG", "RECIP", "SIGN", "FLOOR", "CEIL", "ROUND"),
 }
 ALONGSIDE = ("SUM", "SUB", "MAX", "LESS", "GREATER", "EQUAL")  # a large operand swamps a small one
 
@@ -67,6 +67,8 @@ class Underflows:
     def _is_swamped(self, layer: Layer) -> bool:
         if operation(layer) in ALONGSIDE:
             return self._other_peak(layer) >= SWAMPS
+        if layer.type == "NORMALIZATION":
+            return self._intervals[layer.operands[-1]].peak >= SWAMPS
         return max(_peak(layer, "bias"), _peak(layer, "shift")) >= SWAMPS
 
     def _gain(self, layer: Layer) -> float:
@@ -78,7 +80,7 @@ class Underflows:
         if name == "POW":
             return 1 if self._intervals[last].lo >= 1 else math.inf
         if name == "NORMALIZATION":
-            return max(layer.attrs["epsilon"], 1e-30) ** -0.5
+            return self._other_peak(layer) / math.sqrt(max(layer.attrs["epsilon"], 1e-30))
         if name in (*STEEP_AT_ZERO, "DIV", "FLOOR_DIV"):
             return math.inf
         if name in (*HEAVY, "PROD", "SCALE"):

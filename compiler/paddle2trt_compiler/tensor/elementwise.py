@@ -21,10 +21,12 @@ from paddle2trt_compiler.tensor.folding import Folding
 from paddle2trt_compiler.tensor.movement import unexpanded, with_rank
 from paddle2trt_compiler.tensor.node import (
     BOOL,
+    DECAYING,
     FLOAT16,
     FLOAT32,
     INT32,
     INT64,
+    MOVES,
     NARROW_INTS,
     SELECT,
     SQUARE,
@@ -32,7 +34,7 @@ from paddle2trt_compiler.tensor.node import (
     hull,
     is_float,
 )
-from paddle2trt_compiler.tensor.precision import widen_history
+from paddle2trt_compiler.tensor.precision import widen_history, widen_tails
 from paddle2trt_compiler.tensor.traits import replaceable
 from paddle2trt_runtime.dtypes import DType
 from paddle2trt_runtime.errors import Unsupported
@@ -74,7 +76,6 @@ ON_HOST = frozenset({"abs", "ceil", "floor", "neg", "not", "round"})
 # It also flushes subnormal operands to zero, which matters where a function has a jump or a pole.
 TRIGONOMETRIC, STEEP_AT_ZERO = ("sin", "cos", "tan"), ("log", "recip", "sign", "ceil", "floor")
 SMALL, LIFT = 2.0**-100, 2.0**24  # their product is small too, and every subnormal is lifted enough
-MOVES = ("reshape", "transpose", "slice", "expand", "concat")
 TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410  # 2**192 / 2 pi
 ANGLE_DIGITS = (97, 66, 35, 4)  # the powers of two at which an angle is split into int32 digits
 
@@ -210,7 +211,8 @@ def unary(x: Tensor, name: str) -> Tensor:
         raise Unsupported(f"TensorRT's {name} does not take {x.dtype}")
     lifted = with_rank(x, 1)  # TensorRT 8 takes no 0-D input here
     # Half precision would round an angle of some thousands by a whole radian.
-    with x.builder.fp32(name in TRIGONOMETRIC and not x.exact and widen_history(lifted)):
+    wide = name in TRIGONOMETRIC and not x.exact and widen_history(lifted)
+    with x.builder.fp32(wide or (name == "log" and widen_tails(lifted))):
         result = _unary_layer(lifted, name)
     if _in_float32(result) and (name in TRIGONOMETRIC or (name in STEEP_AT_ZERO and _is_fed(x))):
         with x.builder.fp32():
@@ -227,6 +229,7 @@ def _unary_layer(x: Tensor, name: str) -> Tensor:
         x.dtype,
         Folding(UNARY[name], (lambda items: 1 - items) if name == "not" else None, name in ON_HOST),
         limits=x.limits and (1 - x.limits[1], 1 - x.limits[0]),  # only bools get here
+        kind=DECAYING if name == "exp" else ("unary", name),
     )
 
 
@@ -289,7 +292,8 @@ def activation(
         return layer
 
     lifted = with_rank(x, 1)
-    result = derive(x.builder, build, [lifted], lifted.shape, x.dtype).reshape(x.shape)
+    kind = DECAYING if name == "sigmoid" else ()
+    result = derive(x.builder, build, [lifted], lifted.shape, x.dtype, kind=kind).reshape(x.shape)
     # These treat NaN as they like. A select would keep them out of a convolution's kernel, so
     # there the engine's guards refuse NaN.
     if name in ("relu", "clip", "hard_sigmoid") and (x.builder.scope.depth or not x.fused):

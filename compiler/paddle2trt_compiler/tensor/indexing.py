@@ -11,7 +11,16 @@ from paddle2trt_compiler.tensor.derive import derive
 from paddle2trt_compiler.tensor.dim import Dim, Size
 from paddle2trt_compiler.tensor.folding import MAX_FOLDED, Folding
 from paddle2trt_compiler.tensor.movement import bools_as_ints, unexpanded
-from paddle2trt_compiler.tensor.node import BOOL, FLOAT32, INT32, SCATTER, axis_of, hull, is_float
+from paddle2trt_compiler.tensor.node import (
+    BOOL,
+    FLOAT32,
+    GATHER,
+    INT32,
+    SCATTER,
+    axis_of,
+    hull,
+    is_float,
+)
 from paddle2trt_compiler.tensor.traits import replaceable
 from paddle2trt_runtime.errors import Unsupported
 
@@ -45,6 +54,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         x.dtype,
         Folding(fold, None if indices.constant is None else fold),
         limits=x.limits,
+        kind=GATHER,
     )
 
 
@@ -55,7 +65,8 @@ def _gather_mode(x: Tensor, indices: Tensor, mode: str, shape: Any, axis: int = 
             layer.axis = axis
         return layer
 
-    return derive(x.builder, build, [x, indices.cast(INT32)], shape, x.dtype, limits=x.limits)
+    inputs = [x, indices.cast(INT32)]
+    return derive(x.builder, build, inputs, shape, x.dtype, limits=x.limits, kind=GATHER)
 
 
 @bools_as_ints

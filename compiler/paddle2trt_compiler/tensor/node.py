@@ -29,9 +29,12 @@ NARROW_INTS = frozenset(map(np.dtype, ("int8", "uint8", "int16")))  # held as in
 DTYPES = NARROW_INTS | {BOOL, INT32, INT64, FLOAT16, FLOAT32}
 MAX_RANK = 8
 EXTREMES = {"min", "max"}
-SELECT, SCATTER, SQUARE = ("select",), ("scatter",), ("square",)
+SELECT, GATHER, SCATTER, SQUARE = ("select",), ("gather",), ("scatter",), ("square",)
 JOINS = (("concat",), SELECT, SCATTER)  # the kinds that put several operands' elements together
 MATMUL, PAIR = ("matmul",), ("quantize",)
+DECAYING = ("decaying",)  # exp, sigmoid and softmax, whose tails come ever closer to 0
+MOVES = ("reshape", "transpose", "slice", "expand", "concat")
+SWAMPS = 2.0**-19  # beside a number of this size, an underflow is within float16's tolerance
 FOREIGN = ("foreign",)  # the kind of a node whose layers a plugin adds
 
 

@@ -9,7 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from paddle2trt_compiler.tensor.dim import Dim
-from paddle2trt_compiler.tensor.node import FLOAT16, FLOAT32, FOREIGN, JOINS, MATMUL, PAIR, is_float
+from paddle2trt_compiler.tensor.node import (
+    DECAYING,
+    FLOAT16,
+    FLOAT32,
+    FOREIGN,
+    GATHER,
+    JOINS,
+    MATMUL,
+    MOVES,
+    PAIR,
+    SELECT,
+    SWAMPS,
+    Node,
+    is_float,
+)
 from paddle2trt_runtime.dtypes import DType
 
 if TYPE_CHECKING:
@@ -66,6 +80,39 @@ def widen_history(x: Tensor) -> bool:
             node.compute = FLOAT32
             pending += floats
     return True
+
+
+def widen_tails(x: Tensor) -> bool:
+    """Compute `x` in float32 from each exp, sigmoid or softmax behind it, and say if there is one.
+
+    Their small results underflow float16, and a logarithm tells those apart.
+    """
+    if x.builder.precision != FLOAT16:
+        return False
+    operands, pending = dict[Node, list[Node]](), _float_nodes([x])
+    while pending:
+        if (node := pending.pop()) not in operands:
+            operands[node] = _float_nodes(node.inputs) if _keeps_small_numbers(node) else []
+            pending += operands[node]
+    widened = set[Node]()
+    for node in sorted(operands, key=lambda node: node.serial):
+        if node.kind == DECAYING or not widened.isdisjoint(operands[node]):
+            node.compute = node.compute and FLOAT32
+            widened.add(node)
+    return bool(widened)
+
+
+def _float_nodes(inputs: Sequence[Tensor | Dim]) -> list[Node]:
+    tensors = (one for one in inputs if not isinstance(one, Dim) and one.dtype == FLOAT32)
+    return [tensor.node for tensor in tensors if tensor.node and tensor.constant is None]
+
+
+def _keeps_small_numbers(node: Node) -> bool:
+    if node.kind in (("binary", "SUM"), ("binary", "MAX")):
+        constants = (one.constant for one in node.inputs if not isinstance(one, Dim))
+        return all(data is None or data.max(initial=0) < SWAMPS for data in constants)
+    plain = SELECT, GATHER, ("binary", "PROD"), ("binary", "MIN"), ("unary", "abs")
+    return node.kind in plain or (bool(node.kind) and node.kind[0] in MOVES)
 
 
 def _overflows_half(tensor: Tensor) -> bool:

@@ -17,6 +17,7 @@ from paddle2trt_compiler.tensor.masks import with_narrow_mask
 from paddle2trt_compiler.tensor.movement import unexpanded, with_rank
 from paddle2trt_compiler.tensor.node import (
     BOOL,
+    DECAYING,
     FLOAT16,
     FLOAT32,
     INT32,
@@ -164,7 +165,7 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
         layer.axes = 1 << axis
         return layer
 
-    return derive(x.builder, build, [lifted], lifted.shape, x.dtype).reshape(x.shape)
+    return derive(x.builder, build, [lifted], lifted.shape, x.dtype, kind=DECAYING).reshape(x.shape)
 
 
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
