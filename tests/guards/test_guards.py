@@ -1,5 +1,7 @@
 """A later call gets Paddle's result or an error that names the cause, and never a wrong number."""
 
+from functools import partial
+
 import numpy as np
 import paddle
 import paddle.nn.functional as F
@@ -70,12 +72,19 @@ def test_an_overflow_of_fp16(build, name):
     right_or_refused(model, function, QUIET * 8000)
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_an_overflow_does_not_become_the_open_end_of_a_clip(build, sign):
-    def function(x):
-        return x.clip(min=0.5) if sign > 0 else x.clip(max=-0.5)
+TAKEN_FOR_INFINITE = {
+    "by the open end of a clip": lambda x: x.clip(min=0.5),
+    "by the other end": lambda x: (-x).clip(max=-0.5),
+    "by nan_to_num": lambda x: paddle.nan_to_num(-x),
+    "by a test for equality": lambda x: (-x == -np.inf).astype("float32") + 1,
+    "by a comparison": lambda x: (-x > -np.inf).astype("float32") + 1,
+}
 
-    right_or_refused(build(function, QUIET, precision="fp16"), function, QUIET * 2e5 * sign)
+
+@pytest.mark.parametrize("name", TAKEN_FOR_INFINITE)
+def test_a_large_input_is_not_taken_for_an_infinity(build, name):
+    function = TAKEN_FOR_INFINITE[name]
+    right_or_refused(build(function, QUIET, precision="fp16"), function, QUIET * 2e5)
 
 
 def deep(x):
@@ -114,6 +123,11 @@ MEANT = {
     "a mask in the output": (lambda x: linear(x).masked_fill(x > 0.75, -np.inf), QUIET),
     "a mask before an argmax": (lambda x: (x * 1).masked_fill(x > 0.9, -np.inf).argmax(1), QUIET),
     "a masked input that is moved": (lambda x: x.T, np.where(QUIET > 0.75, -np.inf, QUIET)),
+    "an input's own, replaced": (
+        partial(paddle.nan_to_num, neginf=-1),
+        np.where(QUIET > 0.75, -np.inf, QUIET),
+    ),
+    "a test for a mask": (lambda x: linear(x).masked_fill(x > 0.75, -np.inf) == -np.inf, QUIET),
     "the logarithm of 0": (lambda x: F.sigmoid(x).floor().log(), QUIET),
 }
 

@@ -184,9 +184,9 @@ class Overflows:
         if name in ("DIV", "FLOOR_DIV", "GRID_SAMPLE") and not joined:
             return [(tensor, True) for tensor in tainted if tensor is operands[1]]
         if name in COMPARISONS:
-            sharp = all(self._intervals[t].peak > FP16_MAX for t in operands) and not (
-                self.masked.intersection(operands)
-            )
+            unmasked = [tensor for tensor in tainted if tensor not in self.masked]
+            sharp = bool(unmasked) and all(self._intervals[t].peak > FP16_MAX for t in operands)
+            tainted = unmasked if sharp else tainted
         elif name == "POW":
             sharp = self._intervals[operands[1]].lo <= 0
         elif name in ("MIN", "MAX", "CLIP") and not self._narrow(layer):
