@@ -57,6 +57,8 @@ OVERFLOWS = {
     "before a minimum": lambda x: (linear(x) / 1e3).clip(max=500),
     "between two ReLUs": lambda x: F.relu(linear(F.relu(linear(x)), SIGNED / 100)),
     "before a mask": lambda x: linear(x).masked_fill(x < 0, -np.inf).max(1),
+    "after a mask has ended": lambda x: x.masked_fill(x < 0, -np.inf).max(1) * 20,
+    "beside a mask": lambda x: (x.masked_fill(x < 0.6, -np.inf) * 20).clip(min=0),
     "in a loop": lambda x: paddle.static.nn.while_loop(
         lambda i, y: i < 2, lambda i, y: [i + 1, linear(y) / 16], [paddle.zeros([], "int32"), x]
     )[1],

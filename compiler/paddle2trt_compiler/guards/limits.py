@@ -108,7 +108,9 @@ def _patterns(shape: tuple[int, ...]) -> list[Array]:
 
 
 def _peak(data: Array) -> float:
-    peak = max(float(data.max(initial=0)), -float(data.min(initial=0)))
+    if (least := float(data.min(initial=0))) == -math.inf:  # which is a mask's, and no overflow
+        least = float(data.min(initial=0, where=data > least))
+    peak = max(float(data.max(initial=0)), -least)
     return math.inf if math.isnan(peak) else peak
 
 

@@ -80,7 +80,9 @@ class Overflows:
         self._trace(lambda layer, tensor: layer in last and is_cheap(tensor))
         if 0 < len(self._hidden) <= MAX_SATURATIONS and all(map(is_cheap, self._hidden)):
             self._trace(lambda _, tensor: is_cheap(tensor))
-        self.limited = [layer for layer in self._behind(self._hidden) if layer in self._sources]
+        # No scan can tell an overflow from the infinities of a mask.
+        unseen = [*self._hidden, *self.masked.intersection(self.watched)]
+        self.limited = [layer for layer in self._behind(unseen) if layer in self._sources]
 
     def _heavy(self) -> list[Layer]:
         return self._flow.of_type(*HEAVY)
