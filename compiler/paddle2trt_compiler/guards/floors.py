@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,17 +24,20 @@ from paddle2trt_runtime.format.guards import Floor
 
 Feeds = dict[str, Array]
 FP16 = PRECISIONS["fp16"]
-RATIO = 8  # between the magnitudes that are tried
-HIGHEST, LOWEST = 2.0**-6, 2.0**-30  # of a floor, and of those magnitudes
+HIGHEST, RATIO = 2.0**-6, 8  # of a floor, and between the magnitudes that are tried
+SCALES = [HIGHEST / RATIO**power for power in range(1, 9)]
+SPACING = 2.0**-24  # of fp16's smallest numbers
 
 
 def input_floors(plan: Plan, exposure: Exposure) -> Iterator[Floor]:
     """Yield the floors of an engine, which are on the inputs of the whole model."""
+    if exposure.underflowing <= plan.placer.settings.kept_fp32.keys():
+        return
     singles = {port.name for port in plan.ports if port.dtype == "float32" and port.shapes}
     singles -= settings_among(plan.ports)
     names = [name for name in plan.inputs_behind(exposure.vanishing) if name in singles]
     for name in names:
-        search = partial(_floor, plan, exposure, name, names)
+        search = partial(_floors, plan, exposure, name, names)
         try:
             yield from in_child(search)
         except PaddleError:
@@ -45,43 +49,68 @@ def _unmeasured(plan: Plan, name: str) -> Floor:
     return Floor(name, FP16.tiny, int(len(plan.source.inputs[name].shape or ()) > 1))
 
 
-def _floor(plan: Plan, exposure: Exposure, name: str, names: Sequence[str]) -> list[Floor]:
-    """Lower one input until underflow shows, with the others of `names` at zero and as usual."""
+def _floors(plan: Plan, exposure: Exposure, name: str, names: Sequence[str]) -> list[Floor]:
+    """Lower one input, with the others of `names` at zero and as usual."""
     simulation, usual = _Simulation(plan.source, exposure), affordable_feeds(plan.ports)
     zeros = {other: np.zeros_like(usual[other]) for other in names}
     starts = [usual | zeros, usual | {name: zeros[name]}][: len(names)]
-    rng, shape = np.random.default_rng(0), usual[name].shape
-    positive = rng.uniform(0.5, 1, shape)
-    patterns = positive, positive * rng.choice([-1, 1], shape)
+    searches = [_Search(simulation, start, name) for start in starts]
+    if not searches[0].vanishes():  # as after a bias in an earlier step
+        return []
+    floors = [floor for search in searches if (floor := search.floor())]
+    return list(dict.fromkeys([*floors, *[_unmeasured(plan, name)] * simulation.is_partial]))
 
-    def scaled(start: Feeds, scale: float | Array) -> list[Feeds]:
-        return [start | {name: np.asarray(one * scale, "float32")} for one in patterns]
 
-    def floor_from(start: Feeds) -> Iterator[Floor]:
-        at_zero, least = simulation.exact(start), HIGHEST
-        while least > LOWEST:
-            trials = [(feeds, simulation.exact(feeds)) for feeds in scaled(start, least / RATIO)]
-            if all(_match(at_zero, expected) for _, expected in trials):  # nothing is left to lose
-                return
-            if not all(_match(simulation.rounded(feeds), expected) for feeds, expected in trials):
-                yield Floor(name, least, row_axes(start, least / RATIO))
-                return
-            least /= RATIO
+class _Search:
+    """For the magnitude of one input at which underflow shows. It is zero in `start`."""
 
-    def row_axes(start: Feeds, scale: float) -> int:
+    def __init__(self, simulation: _Simulation, start: Feeds, name: str) -> None:
+        self._simulation, self._start, self._name = simulation, start, name
+        rng, self._shape = np.random.default_rng(0), start[name].shape
+        positive = rng.uniform(0.5, 1, self._shape)
+        # The last is for a label that the others leave the same as at zero.
+        self._patterns = positive, positive * rng.choice([-1, 1], self._shape), -positive
+
+    def _feeds(self, data: Array) -> Feeds:
+        return self._start | {self._name: np.asarray(data, "float32")}
+
+    def vanishes(self) -> bool:
+        return self._simulation.vanishes(self._feeds(self._patterns[0] * SCALES[-1]))
+
+    def floor(self) -> Floor | None:
+        simulation, harmed = self._simulation, dict[float, Array]()
+        at_zero = simulation.exact(self._start)
+
+        def is_past_safe(scale: float) -> bool:
+            """Say whether underflow shows, or the input is too small to matter at all."""
+            passed = 0
+            for pattern in self._patterns:
+                expected = simulation.exact(feeds := self._feeds(pattern * scale))
+                if _match(at_zero, expected):
+                    continue
+                if not _match(simulation.rounded(feeds), expected):
+                    harmed[scale] = pattern
+                    return True
+                if (passed := passed + 1) == 2:
+                    break
+            return not passed
+
+        bisect.bisect(SCALES, False, key=is_past_safe)
+        if not harmed:
+            return None
+        scale = max(harmed)
+        return Floor(self._name, scale * RATIO, self._row_axes(harmed[scale], scale))
+
+    def _row_axes(self, pattern: Array, scale: float) -> int:
         """Return the most leading axes at which lowering every other row does harm too."""
+        simulation, shape = self._simulation, self._shape
         for axes in reversed(range(1, len(shape))):
             odd = (np.indices(shape[:axes]).sum(0) % 2)[(..., *[None] * (len(shape) - axes))]
             for low in (scale, scale / RATIO):
-                for feeds in scaled(start, np.where(odd, 1, low)):
-                    if not _match(simulation.rounded(feeds), simulation.exact(feeds)):
-                        return axes
+                feeds = self._feeds(pattern * np.where(odd, 1, low))
+                if not _match(simulation.rounded(feeds), simulation.exact(feeds)):
+                    return axes
         return 0
-
-    if not simulation.vanishes(scaled(starts[0], LOWEST)[0]):  # as after a bias in an earlier step
-        return []
-    floors = [floor for start in starts for floor in floor_from(start)]
-    return list(dict.fromkeys([*floors, *[_unmeasured(plan, name)] * simulation.is_partial]))
 
 
 def _match(actual: Sequence[Array], expected: Sequence[Array]) -> bool:
@@ -134,8 +163,8 @@ class _Simulation:
 def _underflowed(_: Use | None, data: Array) -> Array:
     if data.dtype != np.float32:
         return data
-    with np.errstate(over="ignore"):
-        return np.where(np.abs(data) < FP16.tiny, data.astype("float16"), data)
+    small = data.clip(-FP16.tiny, FP16.tiny)  # NumPy's own cast of such numbers is slow
+    return np.asarray(data - small + np.rint(small / SPACING) * SPACING, "float32")
 
 
 def _without_loops(block: Block) -> Block:
