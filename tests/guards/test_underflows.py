@@ -30,7 +30,7 @@ def assert_right(actual, function, *arrays):
 
 
 AMPLIFYING = {
-    "a logarithm": paddle.log,
+    "a logarithm": lambda x: linear(x, abs(SIGNED)).log(),
     "a division by the peak": lambda x: x / x.max(),
     "a comparison with 0": lambda x: x > 0,
     "a sign": paddle.sign,
@@ -68,6 +68,7 @@ HARMLESS = {
     "a bias before a norm": lambda x: F.normalize(linear(x) + 0.1),
     "a usual epsilon": lambda x: F.layer_norm(linear(x), 16),
     "a cube in an activation": lambda x: F.gelu(linear(x), approximate=True),
+    "a logarithm in fp32": paddle.log,
     "a norm in fp32": F.normalize,
     "a choice between small numbers": lambda x: paddle.where(x > 0, x, x / 10),
     "a threshold": lambda x: x > 0.3,
@@ -159,3 +160,12 @@ def test_the_logarithm_of_a_small_probability(build, name):
 
     model = build(function, USUAL, precision="fp16")
     assert_right(model(USUAL * 12)[0], function, USUAL * 12)
+
+
+@pytest.mark.parametrize("power", [paddle.square, lambda x: (x**3).abs()], ids=["square", "cube"])
+def test_the_logarithm_of_one_small_power(build, power):
+    def function(x):
+        return (power(x) + 1e-20).log()
+
+    x = np.where(np.arange(16) == 5, 1e-4, USUAL).astype("float32")
+    assert_right(build(function, USUAL, precision="fp16")(x)[0], function, x)

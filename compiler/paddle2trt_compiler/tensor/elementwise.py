@@ -34,7 +34,7 @@ from paddle2trt_compiler.tensor.node import (
     hull,
     is_float,
 )
-from paddle2trt_compiler.tensor.precision import widen_history, widen_tails
+from paddle2trt_compiler.tensor.precision import widen_history, widen_small_numbers
 from paddle2trt_compiler.tensor.traits import replaceable
 from paddle2trt_runtime.dtypes import DType
 from paddle2trt_runtime.errors import Unsupported
@@ -212,7 +212,7 @@ def unary(x: Tensor, name: str) -> Tensor:
     lifted = with_rank(x, 1)  # TensorRT 8 takes no 0-D input here
     # Half precision would round an angle of some thousands by a whole radian.
     wide = name in TRIGONOMETRIC and not x.exact and widen_history(lifted)
-    with x.builder.fp32(wide or (name == "log" and widen_tails(lifted))):
+    with x.builder.fp32(wide or (name == "log" and widen_small_numbers(lifted))):
         result = _unary_layer(lifted, name)
     if _in_float32(result) and (name in TRIGONOMETRIC or (name in STEEP_AT_ZERO and _is_fed(x))):
         with x.builder.fp32():

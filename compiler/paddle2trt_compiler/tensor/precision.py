@@ -10,6 +10,7 @@ import numpy as np
 
 from paddle2trt_compiler.tensor.dim import Dim
 from paddle2trt_compiler.tensor.node import (
+    BOOL,
     DECAYING,
     FLOAT16,
     FLOAT32,
@@ -20,6 +21,7 @@ from paddle2trt_compiler.tensor.node import (
     MOVES,
     PAIR,
     SELECT,
+    SQUARE,
     SWAMPS,
     Node,
     is_float,
@@ -29,6 +31,12 @@ from paddle2trt_runtime.dtypes import DType
 if TYPE_CHECKING:
     from paddle2trt_compiler.tensor.network_builder import NetworkBuilder
     from paddle2trt_compiler.tensor.tensor import Tensor
+
+# Their results are small where their operands are, or they choose by such operands.
+POINTWISE = (
+    *(("source",), DECAYING, SELECT, GATHER, SQUARE, ("unary", "abs")),
+    *(("binary", name) for name in ("PROD", "POW", "MIN", "EQUAL", "LESS")),
+)
 
 
 @dataclass(frozen=True)
@@ -82,37 +90,32 @@ def widen_history(x: Tensor) -> bool:
     return True
 
 
-def widen_tails(x: Tensor) -> bool:
-    """Compute `x` in float32 from each exp, sigmoid or softmax behind it, and say if there is one.
+def widen_small_numbers(x: Tensor) -> bool:
+    """Compute in float32 the layers that make or pass on the small numbers of `x`.
 
-    Their small results underflow float16, and a logarithm tells those apart.
+    They would underflow float16, and a logarithm tells them apart. Say whether `x` is then wide.
     """
-    if x.builder.precision != FLOAT16:
+    if x.builder.precision != FLOAT16 or x.dtype != FLOAT32:
         return False
-    operands, pending = dict[Node, list[Node]](), _float_nodes([x])
+    pending, seen = [x], set[Node]()
     while pending:
-        if (node := pending.pop()) not in operands:
-            operands[node] = _float_nodes(node.inputs) if _keeps_small_numbers(node) else []
-            pending += operands[node]
-    widened = set[Node]()
-    for node in sorted(operands, key=lambda node: node.serial):
-        if node.kind == DECAYING or not widened.isdisjoint(operands[node]):
+        node = pending.pop().node
+        if node is None or node in seen or not _keeps_small_numbers(node):
+            continue
+        seen.add(node)
+        operands = [one for one in node.inputs if not isinstance(one, Dim) and one.constant is None]
+        if all(one.dtype != FLOAT16 for one in operands):
             node.compute = node.compute and FLOAT32
-            widened.add(node)
-    return bool(widened)
-
-
-def _float_nodes(inputs: Sequence[Tensor | Dim]) -> list[Node]:
-    tensors = (one for one in inputs if not isinstance(one, Dim) and one.dtype == FLOAT32)
-    return [tensor.node for tensor in tensors if tensor.node and tensor.constant is None]
+            followed = (one for one in operands if one.dtype in (FLOAT32, BOOL))
+            pending += followed if node.kind != DECAYING else ()
+    return x.node in seen
 
 
 def _keeps_small_numbers(node: Node) -> bool:
     if node.kind in (("binary", "SUM"), ("binary", "MAX")):
         constants = (one.constant for one in node.inputs if not isinstance(one, Dim))
         return all(data is None or data.max(initial=0) < SWAMPS for data in constants)
-    plain = SELECT, GATHER, ("binary", "PROD"), ("binary", "MIN"), ("unary", "abs")
-    return node.kind in plain or (bool(node.kind) and node.kind[0] in MOVES)
+    return node.kind in POINTWISE or (bool(node.kind) and node.kind[0] in MOVES)
 
 
 def _overflows_half(tensor: Tensor) -> bool:
