@@ -58,7 +58,9 @@ def _floors(plan: Plan, exposure: Exposure, name: str, names: Sequence[str]) -> 
     if not searches[0].vanishes():  # as after a bias in an earlier step
         return []
     floors = [floor for search in searches if (floor := search.floor())]
-    return list(dict.fromkeys([*floors, *[_unmeasured(plan, name)] * simulation.is_partial]))
+    floors += [_unmeasured(plan, name)] * simulation.is_partial
+    highest = {floor.axes: floor for floor in sorted(floors, key=lambda floor: floor.least)}
+    return list(highest.values())
 
 
 class _Search:
