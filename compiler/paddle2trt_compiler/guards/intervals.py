@@ -77,6 +77,15 @@ def moved(layer: Layer) -> list[NetworkTensor]:
     return layer.operands if slots is None else list(filter(None, map(layer.input, slots)))
 
 
+def data_operands(layer: Layer | None) -> list[NetworkTensor]:
+    """Return the operands whose magnitudes a layer's result depends on."""
+    if layer is None or layer.type == "SHAPE":
+        return []
+    if layer.type in MOVES:
+        return moved(layer)
+    return layer.operands[: 1 if layer.type in ("RESIZE", "GRID_SAMPLE") else None]
+
+
 def hull(intervals: Iterable[Interval]) -> Interval:
     lows, highs = zip(*intervals, strict=True)
     return Interval(min(lows), max(highs))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paddle2trt_compiler.baseline.isolation import in_child
-from paddle2trt_compiler.baseline.synthetic import MIN, sample_feeds, settings_among
+from paddle2trt_compiler.baseline.synthetic import MIN, peak, sample_feeds, settings_among
 from paddle2trt_compiler.frontend.execute import Observer
 from paddle2trt_compiler.guards.floors import input_floors
 from paddle2trt_compiler.guards.watches import Exposure
@@ -36,9 +36,7 @@ class Limits(NamedTuple):
     floors: list[Floor]
 
 
-def input_limits(plan: Plan, exposure: Exposure | None) -> Limits:
-    if exposure is None:
-        return Limits([], [])
+def input_limits(plan: Plan, exposure: Exposure) -> Limits:
     return Limits(list(_upper_limits(plan, exposure)), list(input_floors(plan, exposure)))
 
 
@@ -108,24 +106,22 @@ def _patterns(shape: tuple[int, ...]) -> list[Array]:
 
 
 def _peak(data: Array) -> float:
-    if (least := float(data.min(initial=0))) == -math.inf:  # which is a mask's, and no overflow
-        least = float(data.min(initial=0, where=data > least))
-    peak = max(float(data.max(initial=0)), -least)
-    return math.inf if math.isnan(peak) else peak
+    """NaN and infinity are overflows, and -inf is a mask's."""
+    return peak(data) if data.max(initial=0) < math.inf else math.inf
 
 
 def _largest(peaks: Callable[[float], Mapping[Value, float]]) -> float:
     """Return about the largest scale at which nothing overflows that does not at a scale of 1."""
-    start = {value: peak for value, peak in peaks(1.0).items() if peak <= FP16_MAX}
+    start = {value: top for value, top in peaks(1.0).items() if top <= FP16_MAX}
     safe, low = 1.0, max(start.values(), default=0)
     scale, unsafe, high = FIRST_SCALE, math.inf, math.inf
     for _ in range(MAX_RUNS):
         found = peaks(scale)
-        peak = max((found[value] for value in start), default=0)
-        if peak <= FP16_MAX:
-            safe, low = scale, peak
+        top = max((found[value] for value in start), default=0)
+        if top <= FP16_MAX:
+            safe, low = scale, top
         else:
-            unsafe, high = scale, peak
+            unsafe, high = scale, top
         if safe >= FP16_MAX or low > FP16_MAX / 1.5 or unsafe < 1.5 * safe:
             break
         if unsafe == math.inf:  # most models grow in proportion

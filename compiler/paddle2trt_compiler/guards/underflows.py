@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from paddle2trt_compiler.guards.intervals import FLOATS, MOVES, Intervals, moved, operation
+from paddle2trt_compiler.guards.intervals import FLOATS, Intervals, data_operands, operation
 from paddle2trt_compiler.guards.nans import HEAVY
 from paddle2trt_compiler.network.description import Layer, NetworkTensor
 from paddle2trt_compiler.network.flow import Flow
@@ -54,10 +54,7 @@ class Underflows:
 
     def _vanishing(self, layer: Layer) -> list[NetworkTensor]:
         """Return the operands that shrink with the inputs, and that the result follows from."""
-        operands = moved(layer) if layer.type in MOVES else layer.operands
-        if layer.type in ("RESIZE", "GRID_SAMPLE", "SHAPE"):
-            operands = operands[: layer.type != "SHAPE"]
-        return [tensor for tensor in operands if tensor in self._gains]
+        return [tensor for tensor in data_operands(layer) if tensor in self._gains]
 
     def _other_peak(self, layer: Layer) -> float:
         """Return the largest magnitude in the operands that do not shrink."""

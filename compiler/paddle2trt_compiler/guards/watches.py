@@ -8,7 +8,14 @@ from functools import partial, reduce
 from typing import Any
 
 from paddle2trt_compiler.guards import nans
-from paddle2trt_compiler.guards.intervals import FLOATS, MOVES, Intervals, moved, operation
+from paddle2trt_compiler.guards.intervals import (
+    FLOATS,
+    MOVES,
+    Intervals,
+    data_operands,
+    moved,
+    operation,
+)
 from paddle2trt_compiler.guards.overflows import Overflows
 from paddle2trt_compiler.guards.underflows import Underflows
 from paddle2trt_compiler.network.description import Layer, NetworkTensor
@@ -116,11 +123,11 @@ class Watches:
 
     def _inputs_behind(self, layers: Iterable[Layer]) -> frozenset[str]:
         """Return the inputs that reach `layers` with nothing on the way that bounds them."""
-        seen, pending = set(), [tensor for layer in layers for tensor in _data(layer)]
+        seen, pending = set(), [tensor for layer in layers for tensor in data_operands(layer)]
         while pending:
             if (tensor := pending.pop()) not in seen and self._intervals[tensor].peak > FP16_MAX:
                 seen.add(tensor)
-                pending += _data(self._rewriter.producer.get(tensor))
+                pending += data_operands(self._rewriter.producer.get(tensor))
         return frozenset(tensor.name for tensor in self._rewriter.inputs if tensor in seen)
 
     def _watch(
@@ -197,15 +204,6 @@ def _op(layer: Layer) -> str:
 
 def _op_ids(layers: Iterable[Layer]) -> frozenset[int]:
     return frozenset(int(name.rpartition("#")[2]) for name in map(_op, layers) if "#" in name)
-
-
-def _data(layer: Layer | None) -> list[NetworkTensor]:
-    """Return the operands whose magnitudes a layer's result depends on."""
-    if layer is None or layer.type == "SHAPE":
-        return []
-    if layer.type in MOVES:
-        return moved(layer)
-    return layer.operands[: 1 if layer.type in ("RESIZE", "GRID_SAMPLE") else None]
 
 
 def _fails(guard: Guard | Floor, x: Tensor) -> Tensor:

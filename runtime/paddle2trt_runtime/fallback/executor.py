@@ -138,8 +138,15 @@ def to_tensor(data: Array, place: Any) -> Any:
 
 
 def to_numpy(tensor: Any) -> Array:
-    data = np.array(tensor)
+    return _with_bfloat16(np.array(tensor))
+
+
+def _with_bfloat16(data: Array) -> Array:
     return data.view(BFLOAT16) if data.dtype == np.uint16 else data
+
+
+def dtype_name(tensor: Any) -> str:
+    return pir.paddle().base.data_feeder.convert_dtype(tensor._dtype())
 
 
 def as_numpy(tensor: Any) -> Array:
@@ -147,10 +154,9 @@ def as_numpy(tensor: Any) -> Array:
     shape = tuple(tensor.shape())
     if 0 in shape or not tensor._place().is_cpu_place():
         return to_numpy(tensor)
-    name = pir.paddle().base.data_feeder.convert_dtype(tensor._dtype())
-    interface = {"shape": shape, "typestr": np.dtype(name).str, "data": (tensor._ptr(), False)}
-    data = np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
-    return data.view(BFLOAT16) if data.dtype == np.uint16 else data
+    dtype = np.dtype(dtype_name(tensor))
+    interface = {"shape": shape, "typestr": dtype.str, "data": (tensor._ptr(), False)}
+    return _with_bfloat16(np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor)))
 
 
 @contextmanager

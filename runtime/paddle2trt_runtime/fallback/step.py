@@ -12,7 +12,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from paddle2trt_runtime.fallback import pir
-from paddle2trt_runtime.fallback.executor import Executor, as_numpy, paddle_errors, to_tensor
+from paddle2trt_runtime.fallback.executor import (
+    Executor,
+    as_numpy,
+    dtype_name,
+    paddle_errors,
+    to_tensor,
+)
 from paddle2trt_runtime.format.model import PaddleStep
 from paddle2trt_runtime.gpu import dlpack
 from paddle2trt_runtime.gpu.arrays import DeviceArray
@@ -56,10 +62,7 @@ class OnPaddle:
         return to_tensor(data, self._executor.place)
 
     def _result(self, tensor: Any) -> Any:
-        if not self._executor.on_gpu:
-            return as_numpy(tensor)
-        dtype = pir.paddle().base.data_feeder.convert_dtype(tensor._dtype())
-        if not (self._shares(tensor.shape(), dtype) and _is_on_gpu(tensor)):
+        if not (self._shares(tensor.shape(), dtype_name(tensor)) and _is_on_gpu(tensor)):
             return as_numpy(tensor)
         assert self._gpu is not None
         device = dlpack.CUDA, self._gpu.index
