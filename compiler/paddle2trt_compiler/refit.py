@@ -12,8 +12,8 @@ from typing import Any
 from paddle2trt_compiler.baseline.synthetic import spread_within
 from paddle2trt_compiler.builder.backend import Backend
 from paddle2trt_compiler.builder.compilation import Compilation
-from paddle2trt_compiler.builder.engine import assemble, with_limits
-from paddle2trt_compiler.builder.network import Network as Made
+from paddle2trt_compiler.builder.engine import assemble
+from paddle2trt_compiler.builder.limit_search import LimitSearch
 from paddle2trt_compiler.builder.network import make_network
 from paddle2trt_compiler.builder.network_signature import network_signature, weights_of
 from paddle2trt_compiler.compiler import Compiler
@@ -77,14 +77,11 @@ def refitted(
     further = verifier.compilation.profiles[1:] or verifier.compilation.hot
     if check and inputs == "made up" and not further:
         check.keep_to_small(bool((old.report.get("check") or {}).get("compared")))
-    work = partial(_refitted, old, plan, verifier.backend)
+    search = LimitSearch(plan, plan.report.engines, check.prepare if check else None)
+    work = partial(_refitted, old, plan, verifier.backend, search)
     with timed(logger, "refit"):
-        model, networks = run_with_progress("Refitting", work, check.prepare if check else None)
-    made = iter(networks)
-    steps = [
-        with_limits(plan, next(made), step) if isinstance(step, EngineStep) else step
-        for step in model.steps
-    ]
+        model = run_with_progress("Refitting", work, search.meanwhile)
+    steps = [search.limited(step) if isinstance(step, EngineStep) else step for step in model.steps]
     model = replace(model, steps=steps)
     if signature.outputs(model) != signature.outputs(old):
         raise Error(f"the retrained model has other outputs.\n{AGAIN}")
@@ -136,8 +133,8 @@ def _verifier(
     return Verifier(compilation, backend, baseline)
 
 
-def _refitted(old: Model, plan: Plan, backend: Backend) -> tuple[Model, list[Made]]:
-    record, signatures, networks = old.built_with["refit"], list[NetworkSignature](), list[Made]()
+def _refitted(old: Model, plan: Plan, backend: Backend, search: LimitSearch) -> Model:
+    record, signatures = old.built_with["refit"], list[NetworkSignature]()
     engines = [step for step in old.steps if isinstance(step, EngineStep)]
     pending: Iterator[tuple[EngineStep, NetworkSignature]] = zip(
         engines, record["outlines"], strict=True
@@ -148,7 +145,7 @@ def _refitted(old: Model, plan: Plan, backend: Backend) -> tuple[Model, list[Mad
         with backend.builder() as (adapter, builder):
             # Formats 1 and 2 have no guards, and so none of the outputs that those read.
             made = make_network(plan, partition, backend, adapter, builder, "guarded" in record)
-            networks.append(made)
+            search.add(made)
             network, _ = reader.read(adapter.trt, made.emitter.network, copies=True)
             after = network_signature(network, made.emitter.fp32_layers)
             _compare(before, after)
@@ -163,7 +160,7 @@ def _refitted(old: Model, plan: Plan, backend: Backend) -> tuple[Model, list[Mad
 
     model = assemble(plan, backend, engine)
     built_with = old.built_with | {"refit": record | {"outlines": signatures}}
-    return replace(model, built_with=built_with), networks
+    return replace(model, built_with=built_with)
 
 
 def _op(row: Mapping[str, Any]) -> str:

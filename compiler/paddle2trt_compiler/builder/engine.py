@@ -5,19 +5,19 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
 
 from paddle2trt_compiler.builder.backend import Backend
 from paddle2trt_compiler.builder.cache import Cache, timings
+from paddle2trt_compiler.builder.limit_search import LimitSearch
 from paddle2trt_compiler.builder.network import Network, make_network
 from paddle2trt_compiler.builder.network_signature import network_signature
 from paddle2trt_compiler.builder.profiles import as_built, make_profile
 from paddle2trt_compiler.frontend.encode import encode
 from paddle2trt_compiler.guards.limits import Limits, input_limits
-from paddle2trt_compiler.guards.watches import Exposure, merged
+from paddle2trt_compiler.guards.watches import Exposure
 from paddle2trt_compiler.ir.graph import Op, inside, label
 from paddle2trt_compiler.network import reader
 from paddle2trt_compiler.options import Options
@@ -53,11 +53,12 @@ def build_model(
         raise Error("TensorRT-RTX builds a refittable engine only on a GPU. Use one.")
     signatures, kernels, numbers = list[Any](), dict[Any, Any](), count(1)
 
-    def engine(partition: Partition, sealed: Limits | None) -> tuple[Network, EngineStep]:
+    def engine(partition: Partition, sealed: Limits | None, search: LimitSearch) -> EngineStep:
         with backend.builder() as (adapter, trt_builder):
             made = make_network(
                 plan, partition, backend, adapter, trt_builder, options.guards, sealed
             )
+            search.add(made)
             network, inputs = made.emitter.network, made.profiles[0]
             kernels.update(made.emitter.kernels)
             if options.refittable and made.profiles[1:] and backend.target.version.major < 10:
@@ -66,12 +67,12 @@ def build_model(
                 described, _ = reader.read(adapter.trt, network, copies=True)
                 signatures.append(network_signature(described, made.emitter.fp32_layers))
             if backend.reference:
-                return made, made.step(reader.describe(adapter.trt, network), inputs)
+                return made.step(reader.describe(adapter.trt, network), inputs)
             config = _configure(made, adapter, trt_builder, options)
             adapter.aim_at(config, backend.describe()["capability"])
             with timed(logger, "engine build"), timings(config, backend.describe(), cache):
                 blob = _serialize(made, partition, adapter, trt_builder, config)
-            return made, made.step(blob, as_built(network, inputs))
+            return made.step(blob, as_built(network, inputs))
 
     def with_progress(partition: Partition) -> EngineStep:
         title = (
@@ -81,9 +82,9 @@ def build_model(
         sealed = None
         if options.sealed:
             sealed = input_limits(plan, exposure_of(plan, partition, backend))
-        return with_limits(
-            plan, *run_with_progress(title, partial(engine, partition, sealed), callback)
-        )
+        search = LimitSearch(plan, 1, callback)
+        work = partial(engine, partition, sealed, search)
+        return search.limited(run_with_progress(title, work, search.meanwhile))
 
     model = assemble(plan, backend, with_progress)
     if kernels:
@@ -91,15 +92,6 @@ def build_model(
     if options.refittable:
         model.built_with["refit"] = plan.recipe | {"outlines": signatures, "guarded": True}
     return model
-
-
-def with_limits(plan: Plan, made: Network, step: EngineStep) -> EngineStep:
-    """Add the limits on inputs, which are found by running the model on Paddle."""
-    if made.exposure is None:
-        return step
-    with timed(logger, "input limits"):
-        limits = input_limits(plan, made.exposure)
-    return replace(step, guards=merged([*step.guards, *limits.guards]), floors=limits.floors)
 
 
 def exposure_of(plan: Plan, partition: Partition, backend: Backend) -> Exposure:
