@@ -40,7 +40,8 @@ class LimitSearch:
             if made is None or (building.done() and building.exception()):
                 return
             with timed(logger, "input limits"):
-                self._found.append(made.exposure and input_limits(self._plan, made.exposure))
+                exposure = made.exposure
+                self._found.append(input_limits(self._plan, exposure) if exposure else None)
 
     def limited(self, step: EngineStep) -> EngineStep:
         """Return the step of the next network, with its limits."""
