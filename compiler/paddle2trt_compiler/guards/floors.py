@@ -34,8 +34,10 @@ def input_floors(plan: Plan, exposure: Exposure) -> Iterator[Floor]:
     if exposure.underflowing <= plan.placer.settings.kept_fp32.keys():
         return
     singles = {port.name for port in plan.ports if port.dtype == "float32" and port.shapes}
-    singles -= settings_among(plan.ports)
-    names = [name for name in plan.inputs_behind(exposure.vanishing) if name in singles]
+    behind = [name for name in plan.inputs_behind(exposure.vanishing) if name in singles]
+    settings = settings_among(plan.ports)  # which Paddle is not run on, since they may size tensors
+    yield from (_unmeasured(plan, name) for name in behind if name in settings)
+    names = [name for name in behind if name not in settings]
     for name in names:
         search = partial(_floors, plan, exposure, name, names)
         try:

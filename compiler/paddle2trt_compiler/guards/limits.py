@@ -19,6 +19,8 @@ from paddle2trt_compiler.guards.watches import Exposure
 from paddle2trt_compiler.ir.graph import Block, Value, before_loops, flatten, inside, op_id, reads
 from paddle2trt_compiler.passes.plan import Plan
 from paddle2trt_compiler.passes.prune import prune
+from paddle2trt_compiler.tensor.dim import Dim
+from paddle2trt_compiler.tensor.tensor import Tensor
 from paddle2trt_runtime.dtypes import Array
 from paddle2trt_runtime.fallback.executor import PaddleError
 from paddle2trt_runtime.format.guards import FP16, FP16_MAX, INT8, Floor, Guard
@@ -48,15 +50,24 @@ def _upper_limits(plan: Plan, exposure: Exposure) -> Iterator[Guard]:
             limit = _rounded_up(REACH * plan.calibrated.get(name, 0))
             yield Guard(name, INT8, f'input "{name}"', limit, is_input=True)
     for name in plan.inputs_behind(exposure.overflowing):
-        if dtypes[name].kind == "f" and name not in settings:
+        if dtypes[name].kind == "f":
             least = max(LEAST, REACH * plan.peaks.get(name, 0))
-            limit = _rounded_up(max(least, _safe(plan, exposure, name) / RATIO))
+            safe = (_safe_setting if name in settings else _safe)(plan, exposure, name)
+            limit = _rounded_up(max(least, safe / RATIO))
             yield Guard(name, FP16, f'input "{name}"', limit, is_input=True)
 
 
 def _rounded_up(number: float) -> float:
     """Return the next power of `RATIO`, so that a limit reveals no value of a sample."""
     return float(f"{RATIO ** math.ceil(math.log(number, RATIO) - 1e-9):.3g}") if number else 0.0
+
+
+def _safe_setting(plan: Plan, exposure: Exposure, name: str) -> float:
+    """A size in pixels is rightly far above `LEAST`. One that may size a tensor is not raised."""
+    tensors = (plan.placer.tensors.get(v) for op in plan.graph.block.ops for v in reads(op))
+    shapes = (tensor.shape for tensor in tensors if isinstance(tensor, Tensor))
+    is_sized = any(Dim.from_data(size) for shape in shapes for size in shape[1:])
+    return FP16_MAX if is_sized else _safe(plan, exposure, name) or FP16_MAX
 
 
 def _safe(plan: Plan, exposure: Exposure, name: str) -> float:

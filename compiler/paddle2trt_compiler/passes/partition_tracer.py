@@ -38,6 +38,7 @@ class PartitionTracer(Tracer):
         self._renewed: dict[Size, Size] = {}
         for value in partition.inputs:
             self.tensors[value] = self._input(placer.resolve(value))
+            self.tensors[value].wide = value in placer.wide_inputs
             self.ports[value] = self.port(names[declaration(value)], self.tensors[value])
 
     def port(self, name: str, tensor: Tensor) -> TensorSpec:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
+from paddle2trt_compiler.baseline.synthetic import settings_among
 from paddle2trt_compiler.ir.graph import (
     Copies,
     Graph,
@@ -55,13 +56,19 @@ class Placer(Tracer):
         self.decisions: dict[Op, Decision] = {}
         self.pending: dict[Value, Op] = {}  # results whose shapes nobody has needed yet
         self.folded: set[Op] = set()
+        self.wide_inputs: set[Value] = set()
         self.copies = Copies()
 
     def run(self, graph: Graph, ports: list[TensorSpec]) -> Graph:
         """Return a copy of `graph`, whose values have the types and constants that were found."""
         graph = replace(graph, block=self.copies.of_block(graph.block))
+        settings = settings_among(ports)
         for value, port in zip(graph.block.args, ports, strict=True):
             self.tensors[value] = self._input(value, port)
+            # Sizes and scales set the magnitude of other numbers, and fp16 would round them.
+            if port.name in settings and port.dtype == "float32":
+                self.tensors[value].wide = True
+                self.wide_inputs.add(value)
             _refine(value, self.tensors[value])
         for op in graph.block.ops:
             if results := self._place(op):
