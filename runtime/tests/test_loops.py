@@ -69,3 +69,20 @@ def test_only_a_driven_loop_needs_format_2(rtx, program, tmp_path, function, num
     assert artifact.PREAMBLE.unpack_from(path.read_bytes())[1] == number
     loops = [[step.loop for step in one.steps] for one in (artifact.read(path), model.model)]
     assert loops[0] == loops[1]
+
+
+def test_a_loops_invariant_is_copied_in_once_for_each_call(deploy, program):
+    model = deploy(program(lambda x, y: x + y, x=[4], y=[4]))
+    slot, (name,) = model.pipeline.slots.all[0], model.model.outputs
+    (runner,) = slot.runners
+
+    def iterate(x, y):
+        feeds = {"x": np.full(4, x, "float32"), "y": np.full(4, y, "float32")}
+        with runner.gpu:
+            call = runner.launch(feeds, runner.engine.key(feeds), slot.stream, ())
+            return call.results()[name].tolist()
+
+    for y in (10, 20):
+        with runner.iterating(["y"]):
+            assert [iterate(1, y), iterate(2, -1)] == [[y + 1] * 4, [y + 2] * 4]
+    assert iterate(3, 30) == [33] * 4

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from paddle2trt_runtime.dtypes import Array
@@ -88,6 +89,7 @@ class EngineRunner:
         self._allocator = _allocator(self._bindings.trt, {b.name: b for b in self.outputs})
         self.in_flight: deque[Completion] = deque()  # oldest first
         self._last_stream: Any = None
+        self._invariants: dict[str, int | None] = {}  # of a loop, with where each has been copied
         with gpu:
             self.contexts = ContextCache(engine)
         gpu.when_dropped(self, _wait_for_all, self.in_flight)
@@ -121,6 +123,17 @@ class EngineRunner:
         self.wait()
         with self.gpu:
             self.contexts.set_profiler(Profiler() if report else None)
+
+    @contextlib.contextmanager
+    def iterating(self, invariants: Iterable[str]) -> Iterator[None]:
+        """Copy these inputs in only once, and give results that the next call overwrites."""
+        for binding in self.outputs:
+            binding.lends = True
+        self._invariants = dict.fromkeys(invariants)
+        try:
+            yield
+        finally:
+            self._invariants = {}
 
     def launch(
         self,
@@ -187,6 +200,10 @@ class EngineRunner:
         narrowed = []
         for binding, data in zip(self.inputs, feeds, strict=True):
             address = context.addresses[binding.name]
+            if binding.name in self._invariants:
+                if self._invariants[binding.name] == address:
+                    continue
+                self._invariants[binding.name] = address
             if isinstance(data, DeviceArray):
                 if binding.load_device(data, address, stream):
                     narrowed.append(binding)

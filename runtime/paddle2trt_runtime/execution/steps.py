@@ -105,14 +105,17 @@ def _run_loop(
     last one's output buffers, and waits for the GPU once.
     """
     assert step.loop is not None
+    if not isinstance(runner, EngineRunner):
+        return _iterate(step, runner, given, stream)
+    with runner.iterating({port.name for port in step.inputs}.difference(step.loop.state)):
+        return _iterate(step, runner, given, stream)
+
+
+def _iterate(
+    step: EngineStep, runner: Any, given: Mapping[str, Any], stream: Any
+) -> dict[str, Any]:
+    assert step.loop is not None
     loop, arrays = step.loop, dict(given)
-    if isinstance(runner, EngineRunner):
-        for port in step.inputs:
-            data = arrays.get(port.name)
-            if isinstance(data, np.ndarray) and not _read_on_host(runner.engine, port):
-                arrays[port.name] = DeviceArray.upload(runner.gpu, data)
-        for binding in runner.outputs:
-            binding.lends = True
     on_device = {port.name for port in step.results} - {loop.later.choice}
     exits, results = loop.first, given
     for iteration in range(loop.limit + 1):
