@@ -47,6 +47,8 @@ def scale(
 ) -> Tensor:
     """Paddle gives the factor and the bias the dtype of `x`, so integers stay exact."""
     factor, offset = factor.reshape().cast(x.dtype), ctx.constant(bias, x.dtype)
+    if x.dtype.kind == "f" and not bias and not bias_after_scale and not x.is_shape:
+        return x.equal(0).where(x * x, x) * factor  # adding 0 makes 0 of -0
     if x.dtype.kind == "f" and not bias and factor.constant is not None and factor.item() < 0:
         return 0 - x * -factor  # Paddle adds its bias of 0, so it does not make -0 of 0
     return x * factor + offset if bias_after_scale else (x + offset) * factor

@@ -177,7 +177,8 @@ def tanh_shrink(x: Tensor) -> Tensor:
 
 @family.converter("pd_op.hardshrink")
 def hardshrink(x: Tensor, *, threshold: float) -> Tensor:
-    return (abs(x) < threshold).where(0, x)
+    """Paddle multiplies by the comparison, so a zero has the sign of `x`."""
+    return x * (~(abs(x) < threshold)).cast(x.dtype)
 
 
 @family.converter("pd_op.rrelu")

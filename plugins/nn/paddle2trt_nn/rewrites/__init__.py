@@ -2,6 +2,7 @@
 
 from . import (
     channel_shuffle,
+    exact_zeros,
     fold_affine,
     fusion_barriers,
     max_pool_masks,
@@ -13,6 +14,7 @@ from . import (
 
 __all__ = [
     "channel_shuffle",
+    "exact_zeros",
     "fold_affine",
     "fusion_barriers",
     "max_pool_masks",

@@ -36,7 +36,7 @@ def is_among(op: Op, names: str) -> bool:
     return op.name.partition(".")[2].removesuffix("_") in names.split()
 
 
-def _used(graph: Rewriter, results: Sequence[Any]) -> list[Value]:
+def used(graph: Rewriter, results: Sequence[Any]) -> list[Value]:
     nested = (item if isinstance(item, tuple) else (item,) for item in results)
     return [value for values in nested for value in values if value and graph.uses(value)]
 
@@ -48,19 +48,23 @@ def _is_discrete(value: Value) -> bool:
 def _readers(graph: Rewriter, op: Op) -> Iterator[Op]:
     """Yield the ops that read the floats that `op` returns, or hands to its blocks."""
     args = (arg for block in op.blocks for arg in block.args)
-    for value in _used(graph, [*op.results, *args]):
+    for value in used(graph, [*op.results, *args]):
         if not _is_discrete(value):
             yield from graph.readers(value)
 
 
-class _Search:
+class Search:
     """Looks for a kind of op among those that see a result digit for digit, or what comes of it.
 
     A residual stream reaches the whole rest of its model, so the verdict on each op is kept.
     """
 
-    def __init__(self, is_sought: Callable[[Rewriter, Op], bool]) -> None:
-        self.is_sought = is_sought
+    def __init__(
+        self,
+        is_sought: Callable[[Rewriter, Op], bool],
+        ends_search: Callable[[Op], bool] = lambda op: is_among(op, BLURS),
+    ) -> None:
+        self.is_sought, self.ends_search = is_sought, ends_search
         self.leads_there: WeakKeyDictionary[Op, bool] = WeakKeyDictionary()
 
     def finds(self, graph: Rewriter, op: Op) -> bool:
@@ -78,7 +82,7 @@ class _Search:
                         last = came_from[last]
                     return True
                 came_from[reader] = last
-                pending += [] if is_among(reader, BLURS) else [reader]
+                pending += [] if self.ends_search(reader) else [reader]
         self.leads_there.update(dict.fromkeys(came_from, False))
         return False
 
@@ -86,12 +90,12 @@ class _Search:
 def _jumps(graph: Rewriter, op: Op) -> bool:
     if op.blocks or is_among(op, BLURS):
         return False
-    discrete = any(map(_is_discrete, _used(graph, op.results)))
+    discrete = any(map(_is_discrete, used(graph, op.results)))
     return discrete or is_among(op, JUMPS) or "quant" in op.name
 
 
-_JUMPS = _Search(_jumps)
-_POLES = _Search(lambda _, op: is_among(op, POLES))
+_JUMPS = Search(_jumps)
+_POLES = Search(lambda _, op: is_among(op, POLES))
 
 
 def decides(graph: Rewriter, op: Op) -> bool:
