@@ -297,8 +297,18 @@ def test_an_input_is_narrowed_without_a_cast_under_weak_typing(rtx, program, fun
     model = core.compile(program(function, x=[4]), "10.x", device="reference", cache=False)
     network = decode(model.model.steps[0].blob)
     flow = Flow(network)
-    found = Overflows(flow, Intervals(flow, False), network.outputs, lambda _: True, lambda _: 4)
+    known = Intervals(flow, False), network.outputs, lambda _: True, lambda _: 4
+    found = Overflows(flow, *known, copies_narrow=True)
     assert ["output" if t in network.outputs else t.name for t in found.watched] == watched
+
+
+@pytest.mark.parametrize("weak", [True, False])
+def test_an_fp32_concat_is_watched_under_weak_typing(rtx, program, weak):
+    source = program(lambda x: paddle.concat([x * 3, x.tanh()]), x=[4])
+    network = decode(core.compile(source, "10.x", device="reference").model.steps[0].blob)
+    flow = Flow(network)
+    known = Intervals(flow, False), network.outputs, lambda _: False, lambda _: 4
+    assert Overflows(flow, *known, copies_narrow=weak).watched == (network.outputs if weak else [])
 
 
 @pytest.mark.parametrize(("least", "watched"), [(1, 1), (2, 0)])

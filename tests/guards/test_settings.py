@@ -58,3 +58,21 @@ def test_a_setting_is_limited_where_every_relu_could_hide_an_overflow(build):
     assert_right(model(IMAGE, SETTING * 4)[0], deep, SETTING * 4)
     with pytest.raises(core.Error, match='input "x1" exceeds'):
         model(IMAGE, SETTING * 20_000)
+
+
+@pytest.mark.parametrize("scale", [1, 1e6])
+def test_boxes_that_are_joined_with_scores_are_right_or_refused(build, scale):
+    """TensorRT 8 may copy the parts of a concat in fp16, whatever it is told."""
+
+    def detections(image, setting):
+        pooled = projected(image.mean([2, 3]))
+        return paddle.concat([F.sigmoid(pooled), F.sigmoid(pooled) * setting], 1)
+
+    model, setting = (
+        build(detections, IMAGE, SETTING, precision="fp16"),
+        SETTING * np.float32(scale),
+    )
+    try:
+        assert_right(model(IMAGE, setting)[0], detections, setting)
+    except core.Error as error:
+        assert scale > 1 and "overflows fp16" in str(error)

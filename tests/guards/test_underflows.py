@@ -153,12 +153,13 @@ TAILS = {
 }
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("name", TAILS)
-def test_the_logarithm_of_a_small_probability(build, name):
+def test_the_logarithm_of_a_small_probability(build, name, precision):
     def function(x):
         return TAILS[name](linear(x))
 
-    model = build(function, USUAL, precision="fp16")
+    model = build(function, USUAL, precision=precision)
     assert_right(model(USUAL * 12)[0], function, USUAL * 12)
 
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import paddle
 import pytest
+from paddle.nn.functional import softmax
 from paddle.static.nn import cond, while_loop
 
 import core
@@ -201,6 +202,37 @@ def test_large_integers_beside_floats_are_noticed(parts, noticed, rtx, program, 
     model = program(lambda x, ids: paddle.concat(parts(x, ids), 1), dtypes, x=[2, 3], ids=[2, 1])
     core.compile(model, "8.x", device="reference", precision="fp16")
     assert [bool(made.fault_in_fp16) for made, _ in networks] == [noticed]
+
+
+@pytest.mark.parametrize(
+    ("function", "noticed"),
+    [
+        (lambda x: softmax(x)[:, 1:].log(), True),
+        (lambda x: (softmax(x).T + 1e-20).log(), True),
+        (lambda x: softmax(x[:, 1:]).log(), False),
+        (lambda x: (softmax(x).T + 1e-4).log(), False),
+    ],
+    ids=["sliced", "transposed", "sliced before", "swamped"],
+)
+def test_small_numbers_that_are_copied_are_noticed(function, noticed, rtx, program, networks):
+    model = program(lambda x: function(x @ x.T), x=[3, 4])
+    core.compile(model, "8.x", device="reference", precision="fp16")
+    assert [bool(made.fault_in_fp16) for made, _ in networks] == [noticed]
+
+
+@pytest.mark.parametrize(
+    ("function", "left"),
+    [
+        (lambda x: (x.sigmoid() * x.exp() + 1e-30).log(), 0),
+        (lambda x: x / x.sigmoid().T, 0),
+        (lambda x: x.sigmoid() / x, 1),
+        (lambda x: (x.sigmoid() + 1e-3).log(), 1),
+    ],
+    ids=["logarithm", "divisor", "dividend", "swamped"],
+)
+def test_a_sigmoid_whose_tail_is_magnified_is_decomposed(function, left, rtx, program):
+    compiled = core.compile(program(function, x=[4, 4]), "8.x", device="reference")
+    assert len(Flow(decode(compiled.model.steps[0].blob)).of_type("ACTIVATION")) == left
 
 
 @pytest.mark.parametrize("number", [1e-9, -1 / 1.125, 0.1, 2049, -60001.3, 1e-37, 1e-44])

@@ -119,7 +119,7 @@ def make_network(
     for tuning in plan.hot[partition]:
         if (fixed := fixed_at(ports.inputs, tuning)) and fixed not in profiles:
             profiles.append(fixed)
-    fault = fault_in_fp16(rewriter, rewriter.fp32_layers, emitter.concatenates_ids)
+    fault = fault_in_fp16(rewriter)
     return Network(emitter, profiles, ports.outputs, ports.held, loop, fault, guards, exposure)
 
 

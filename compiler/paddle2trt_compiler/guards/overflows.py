@@ -51,6 +51,7 @@ class Overflows:
     """`watched` are tensors to look at, and `limited` the layers that input limits must protect.
 
     `narrow` says whether a layer computes in fp16, and `size` gives a tensor's usual elements.
+    `copies_narrow` says that a concat may be in fp16 all the same.
     `masked` are the tensors that are meant to hold infinities.
     """
 
@@ -61,7 +62,9 @@ class Overflows:
         outputs: Iterable[NetworkTensor],
         narrow: Callable[[Layer], bool],
         size: Callable[[NetworkTensor], int],
+        copies_narrow: bool,
     ) -> None:
+        self._copies_narrow = copies_narrow
         self._flow, self._intervals, self._narrow = flow, intervals, narrow
         self._outputs = [tensor for tensor in outputs if tensor.dtype in FLOATS]
         self.masked = masked(flow, intervals)
@@ -92,7 +95,8 @@ class Overflows:
 
     def _may_overflow(self, layer: Layer) -> bool:
         """Say whether finite operands can give a result that fp16 does not hold."""
-        if layer.type == "CONSTANT" or not layer.outputs or not self._narrow(layer):
+        copied = self._copies_narrow and layer.type == "CONCATENATION"
+        if layer.type == "CONSTANT" or not layer.outputs or not (copied or self._narrow(layer)):
             return False
 
         def bounds(tensor: NetworkTensor) -> Interval:

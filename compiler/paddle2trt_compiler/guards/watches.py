@@ -85,7 +85,9 @@ class Watches:
 
     def _watch_overflows(self) -> list[Layer]:
         rewriter = self._rewriter
-        found = Overflows(rewriter, self._intervals, self._outputs, self._is_narrow, self._size)
+        weak = rewriter.emitter.half and not rewriter.emitter.adapter.strongly_typed
+        known = self._intervals, self._outputs, self._is_narrow, self._size
+        found = Overflows(rewriter, *known, copies_narrow=weak)
         for tensor in found.watched:
             if origins := self._only_moved_from_inputs(tensor):
                 for origin in origins:

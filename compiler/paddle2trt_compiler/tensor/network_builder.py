@@ -63,6 +63,7 @@ class NetworkBuilder:
         self.scope, self.serials = Scope(), count()
         self.emitter: Emitter | None = None  # None while planning
         self._add_input: Callable[[str, Tensor], None] = lambda *_: None
+        self.copies_small_numbers = False  # which float16 would lose, on their way to a logarithm
         self.checks: list[str] = []  # the message of each run-time check
         self.notes: dict[str, str] = {}  # what the report says of an op, by its label
         self.driven_loops: dict[str, DrivenLoop] = {}  # by the label of their op

@@ -37,6 +37,7 @@ POINTWISE = (
     *(("source",), DECAYING, SELECT, GATHER, SQUARE, ("unary", "abs")),
     *(("binary", name) for name in ("PROD", "POW", "MIN", "EQUAL", "LESS")),
 )
+COPIES = (("transpose",), ("slice",), ("concat",))
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,13 @@ def widen_small_numbers(x: Tensor) -> bool:
             node.compute = node.compute and FLOAT32
             followed = (one for one in operands if one.dtype in (FLOAT32, BOOL))
             pending += followed if node.kind != DECAYING else ()
+    x.builder.copies_small_numbers |= any(_copies(node, seen) for node in seen)
     return x.node in seen
+
+
+def _copies(node: Node, small: set[Node]) -> bool:
+    sources = (one.node for one in node.inputs if not isinstance(one, Dim))
+    return node.kind[:1] in COPIES and not small.isdisjoint(sources)
 
 
 def _keeps_small_numbers(node: Node) -> bool:

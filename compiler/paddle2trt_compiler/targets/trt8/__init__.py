@@ -24,6 +24,7 @@ from paddle2trt_compiler.targets.trt8 import (
     padding,
     searches,
     selects,
+    sigmoids,
 )
 from paddle2trt_compiler.tensor import control, elementwise, indexing, movement, reductions
 from paddle2trt_compiler.tensor.dim import Dim
@@ -63,7 +64,7 @@ class TensorRT8(Target):
         *Target.passes,
         searches.use_coordinates,
         fusion_barriers.copy_aliases,
-        float16.decompose_sigmoids,
+        sigmoids.decompose_sigmoids,
         float16.decompose_constants,
         fusion_barriers.place_barriers,
         int8.separate_activations,

@@ -72,14 +72,6 @@ def _rounded(x: Tensor) -> Tensor:
     return (near / (abs(near) <= float(HALF.max)).cast(FLOAT32)).retyped(FLOAT16)
 
 
-def decompose_sigmoids(rewriter: NetworkRewriter) -> None:
-    """The sigmoids of a fusion share a constant, so it fails to build if only some are fp32."""
-    sigmoids = [one for one in rewriter.of_type("ACTIVATION") if one.attrs["type"] == "SIGMOID"]
-    if rewriter.emitter.half and not rewriter.fp32_layers.issuperset(sigmoids):
-        for layer in filter(rewriter.fp32_layers.__contains__, sigmoids):
-            rewriter.redo(layer, lambda x: 1 / (1 + (-x).unary("exp")), layer.operands[0])
-
-
 def decompose_constants(rewriter: NetworkRewriter) -> None:
     """In an fp16 engine, compute each scalar fp32 constant from parts that fp16 holds exactly."""
     emitter = rewriter.emitter

@@ -10,6 +10,7 @@ import numpy as np
 
 from paddle2trt_compiler.network.description import Layer
 from paddle2trt_compiler.network.flow import Flow
+from paddle2trt_compiler.targets.network_rewriter import NetworkRewriter
 
 CARRIERS = ("RECURRENCE", "CONDITIONAL_INPUT", "CONDITIONAL_OUTPUT")
 HALF = np.finfo(np.float16)
@@ -74,11 +75,16 @@ def has_float16(trt: Any, network: Any) -> bool:
     return any(raw and raw.dtype == trt.DataType.HALF for raw in (*inputs, *outputs))
 
 
-def fault_in_fp16(flow: Flow, fp32_layers: set[Layer], concatenates_ids: bool) -> str | None:
-    """Say what an fp16 engine would do to a tensor that no constraint can keep in fp32."""
-    if concatenates_ids:  # a concat becomes copies, whose type the builder picks by timing them
+def fault_in_fp16(rewriter: NetworkRewriter) -> str | None:
+    """Say what an fp16 engine would do to a tensor that no constraint can keep in fp32.
+
+    Concats and slices become copies, whose type the builder picks by timing them.
+    """
+    if rewriter.emitter.concatenates_ids:
         return "may round large integers that are concatenated with floats"
-    if _carries_fp32_state(flow, fp32_layers):
+    if rewriter.emitter.builder.copies_small_numbers:
+        return "may lose small numbers that are copied before a logarithm"
+    if _carries_fp32_state(rewriter, rewriter.fp32_layers):
         return "rounds the state of loops and branches"
     return None
 
