@@ -35,13 +35,13 @@ TOLERANCE = 5e-2  # fp16 against Paddle's fp32, as relative error
 
 
 def make_feeds(name: str, shape: tuple[int, ...]) -> dict[str, Array]:
-    """Return the model's first sample, tiled to `shape`."""
+    """Return the first row of the model's first sample, tiled to `shape`."""
     sample = np.load(model_folder(name) / "sample0.npz")
-    return {key: tiled(data, shape) for key, data in sample.items()}
+    return {key: tiled(data[:1], shape) for key, data in sample.items()}
 
 
 def error_of(actual: Array, expected: Array) -> float:
-    """Return the error of an output. All of its rows come from one sample, as `expected` does."""
+    """Return the error of an output. All of its rows have the one input of `expected`."""
     return compare(actual, np.broadcast_to(expected, actual.shape)).relative_error
 
 
