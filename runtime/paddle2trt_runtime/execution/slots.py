@@ -18,7 +18,7 @@ from paddle2trt_runtime.gpu import graphs
 from paddle2trt_runtime.gpu.cuda import Gpu
 
 Step = Any  # an `Engine`, or something that runs by itself: on Paddle or on the reference device
-MAX_SLOTS = 4  # enqueues take turns in the driver, so more would only add the stalls of making them
+MAX_SLOTS = 4  # more help graph replays from as many threads, but making each stalls every caller
 SHARE = 4  # one more slot may take this fraction of the GPU's free memory: a quarter
 RETRY_SECONDS = 1.0  # after there was no memory for one more
 
