@@ -12,6 +12,7 @@ from typing import ClassVar
 from paddle2trt_compiler.targets.network_rewriter import NetworkRewriter
 from paddle2trt_compiler.targets.target import Target
 from paddle2trt_compiler.targets.trt8 import (
+    attention,
     averages,
     batched_matmul,
     batches,
@@ -63,6 +64,7 @@ class TensorRT8(Target):
         int8.keep_roundings,
         *Target.passes,
         searches.use_coordinates,
+        attention.fold_scales,
         fusion_barriers.copy_aliases,
         sigmoids.decompose_sigmoids,
         float16.decompose_constants,
