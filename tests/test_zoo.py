@@ -15,6 +15,7 @@ from paddle2trt_compiler.baseline.comparison import compare
 FOLDER = os.environ.get("PADDLE2TRT_ZOO")
 MODELS = sorted(path.parent for path in Path(FOLDER).glob("*/shapes.json")) if FOLDER else []
 MAX_SIZE = 512  # of the masks that some return, whose size is given as data
+OPTIONS = {"fallback": False, "max_size": MAX_SIZE, "optimization_level": 0, "cache": False}
 TIED_PIXELS = 1e-4  # the share of a mask that may lie on its threshold
 WITHOUT_PADDLE = """
 import sys, numpy
@@ -31,10 +32,9 @@ pytestmark = pytest.mark.skipif(not MODELS, reason="run `make test-zoo`")
 @pytest.mark.parametrize(("device", "needs"), [("reference", "rtx"), ("cuda", "gpu")])
 def test_zoo(folder, device, needs, request, tmp_path):
     request.getfixturevalue(needs)
-    options = {"fallback": False, "max_size": MAX_SIZE, "optimization_level": 0, "cache": False}
     shapes = json.loads((folder / "shapes.json").read_text())
     version = "8.x" if device == "reference" else None
-    model = core.compile(folder, version, shapes=shapes, device=device, **options)
+    model = core.compile(folder, version, shapes=shapes, device=device, **OPTIONS)
     steps = model.report.to_dict()["steps"]
     assert steps == ["tensorrt"] or set(steps) == {"tensorrt", "loop"}
     samples = sorted(folder.glob("sample*.npz"))
@@ -54,3 +54,12 @@ def check(outputs, sample):
             assert np.mean(actual != wanted) <= TIED_PIXELS
         else:
             assert (gap := compare(actual, wanted)).relative_error <= 1e-3, gap
+
+
+@pytest.mark.parametrize("folder", MODELS, ids=lambda folder: folder.name)
+def test_builds_in_fp16(folder, gpu):
+    """The guards and the constraints on precision make it another network than in fp32."""
+    shapes = json.loads((folder / "shapes.json").read_text())
+    model = core.compile(folder, shapes=shapes, precision="fp16", **OPTIONS)
+    outcome = model.report.to_dict()["check"]
+    assert (outcome["compared"], outcome["repairs"]) == (True, [])
