@@ -104,6 +104,20 @@ def test_inputs_are_limited_where_every_relu_could_hide_an_overflow(build):
     assert_allclose(calibrated(IMAGE * 5000)[0], eager(deep, IMAGE * 5000), rtol=2e-2)
 
 
+def test_inputs_are_limited_where_a_softmax_could_hide_the_score_of_a_loud_token(build):
+    """That token's score with itself is the only one to overflow, and -inf leaves no NaN."""
+
+    def function(x):
+        return F.softmax(paddle.matmul(x, -x, transpose_y=True)) @ x.tanh()
+
+    x = np.random.default_rng(0).uniform(-1, 1, (1, 6, 16)).astype("float32")
+    model = build(function, x, precision="fp16")
+    assert_allclose(model(x)[0], eager(function, x), atol=2e-2)
+    x[0, 3] *= 1000
+    with pytest.raises(core.Error, match=r'input "x0" exceeds [\d.]+, and so may overflow fp16'):
+        model(x)
+
+
 def test_inputs_are_limited_to_the_samples_where_paddle_rejects_others(build):
     def function(x, rows):
         return deep(paddle.gather(x, rows - 5))

@@ -85,10 +85,25 @@ class Overflows:
             self._trace(lambda _, tensor: is_cheap(tensor))
         # No scan can tell an overflow from the infinities of a mask.
         unseen = [*self._hidden, *self.masked.intersection(self.watched)]
-        self.limited = [layer for layer in self._behind(unseen) if layer in self._sources]
+        limited = {*self._behind(unseen), *self._attention_scores()} & self._sources
+        self.limited = [layer for layer in flow.layers if layer in limited]
 
     def _heavy(self) -> list[Layer]:
         return self._flow.of_type(*HEAVY)
+
+    def _attention_scores(self) -> list[Layer]:
+        """Return the products of two unbounded tensors that reach a softmax.
+
+        One loud token overflows only its score with itself. Summed in fp16, that keeps the sign of
+        its first terms, and the softmax takes -inf for a weight of 0.
+        """
+
+        def is_unbounded(tensor: NetworkTensor) -> bool:
+            return tensor not in self._flow.on_host and self._intervals[tensor].peak > FP16_MAX
+
+        behind = self._behind(layer.operands[0] for layer in self._flow.of_type("SOFTMAX"))
+        products = (layer for layer in behind if layer.type == "MATRIX_MULTIPLY")
+        return [layer for layer in products if all(map(is_unbounded, layer.operands))]
 
     def _is_bounded(self, layer: Layer) -> bool:
         return all(self._intervals[tensor].peak <= FP16_MAX for tensor in layer.outputs)
