@@ -21,7 +21,8 @@ COUNT = min(5, len(os.sched_getaffinity(0)) - 1) if hasattr(os, "sched_getaffini
 
 
 @cache
-def _inbox(gpu: Gpu) -> SimpleQueue[Callable[[], None]]:
+def _inbox(gpu: Gpu, _thread: int) -> SimpleQueue[Callable[[], None]]:
+    """Each thread has its own, since those that wait on one queue would wake one after another."""
     inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
     def serve() -> None:
@@ -29,8 +30,7 @@ def _inbox(gpu: Gpu) -> SimpleQueue[Callable[[], None]]:
             while True:
                 inbox.get()()
 
-    for _ in range(COUNT):
-        threads.start(serve)
+    threads.start(serve)
     return inbox
 
 
@@ -52,8 +52,8 @@ def share(gpu: Gpu, work: Callable[[int], None], pieces: Sequence[int]) -> None:
 
     locks = [threads.Lock() for _ in pieces[1 : COUNT + 1]]
     try:
-        for lock in locks:
-            _inbox(gpu).put(partial(work_on_pieces, lock))
+        for thread, lock in enumerate(locks):
+            _inbox(gpu, thread).put(partial(work_on_pieces, lock))
         work_on_pieces(threads.Lock())
     finally:
         left.clear()
