@@ -21,7 +21,7 @@ def decompose_sigmoids(rewriter: NetworkRewriter) -> None:
     """
     sigmoids = [one for one in rewriter.of_type("ACTIVATION") if one.attrs["type"] == "SIGMOID"]
     is_mixed = rewriter.emitter.half and not rewriter.fp32_layers.issuperset(sigmoids)
-    magnified = _magnified(rewriter) if sigmoids else set()
+    magnified = _magnified(rewriter) if sigmoids and not is_mixed else set()
     for layer in filter(rewriter.fp32_layers.__contains__, sigmoids):
         if is_mixed or layer.outputs[0] in magnified:
             rewriter.redo(layer, lambda x: 1 / (1 + (-x).unary("exp")), layer.operands[0])
