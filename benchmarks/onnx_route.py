@@ -85,7 +85,8 @@ def rows_for(name: str, engines: Path) -> list[dict[str, Any]]:
     builds = {side: json.loads(path.read_text()) for side, path in paths.items() if path.exists()}
     if error := builds["peer"].get("error"):
         return [{"model": name, "peer_error": error}]
-    row = {"model": name, "build_s": {side: facts["seconds"] for side, facts in builds.items()}}
+    seconds = {side: facts["seconds"] for side, facts in builds.items()}
+    row = {"model": name, "gpu": get_gpu(0).name, "build_s": seconds}
     graph = load(model_folder(name)).graph
     one = {graph.inputs[key]: data for key, data in make_feeds(name, batches(name)[0]).items()}
     (expected,) = Observer(graph.block, shown=graph.block.outputs).outputs(one)
@@ -107,7 +108,7 @@ def main() -> None:
     parser.add_argument("--build-only", action="store_true")
     given = parser.parse_args()
     library = Backend.choose(None, "cuda", 0).library
-    setting = {"gpu": get_gpu(0).name, "cpu_cores": os.cpu_count(), "tensorrt": library.release}
+    setting = {"cpu_cores": os.cpu_count(), "tensorrt": library.release}
     setting |= {"level": library.default_level, "precision": "fp16", "tolerance": TOLERANCE}
     saved = json.loads(given.results.read_text()) if given.results.exists() else {}
     rows = saved["rows"] if saved.get("setting") == setting else []

@@ -11,7 +11,7 @@ from typing import Any
 RESULTS = Path(__file__).with_name("results.json")
 PAGE = Path(__file__).parents[1] / "docs/speed.md"
 TABLE = re.compile(r"^\| model \| shape \|.*\n(\|.*\n)+", re.MULTILINE)
-HEADER = ("model", "shape", "engine ms", "speedup", "call ms", "speedup", "build s")
+HEADER = ("model", "shape", "GPU", "engine ms", "speedup", "call ms", "speedup", "build s")
 KINDS = ("engine", "call")
 Row = dict[str, Any]
 
@@ -34,8 +34,8 @@ def table(results: dict[str, Any]) -> str:
 
     def cells(row: Row) -> list[str]:
         if "peer_error" in row:
-            return [row["model"], "the ONNX route fails", *[""] * 5]
-        line = [row["model"], "x".join(map(str, row["shape"]))]
+            return [row["model"], "the ONNX route fails", *[""] * 6]
+        line = [row["model"], "x".join(map(str, row["shape"])), row["gpu"].split()[1]]
         for kind in KINDS:
             ratio = f"{speedup(row, kind):.2f}" if row in fair else "the route's is wrong"
             line += [pair(row[f"{kind}_ms"], 3), ratio]
@@ -48,7 +48,7 @@ def table(results: dict[str, Any]) -> str:
             f"**{statistics.geometric_mean(speedup(row, kind, side) for row in rows):.2f}**"
             for kind in KINDS
         )
-        return [title, f"{len(rows)} rows", "", engine, "", call, ""]
+        return [title, f"{len(rows)} rows", "", "", engine, "", call, ""]
 
     lines = [HEADER, ["---"] * len(HEADER), *map(cells, results["rows"])]
     lines += [means("geometric mean", "ours"), means("with hot shapes", "hot")]
