@@ -3,9 +3,12 @@
 import math
 from collections import defaultdict
 
+import numpy as np
+
 from paddle2trt_compiler.network.description import Layer, Network, NetworkTensor
 from paddle2trt_compiler.network.regions import Regions
 from paddle2trt_compiler.network.rules import MAX_SHAPE_TENSOR_VOLUME, SHAPE_SLOTS
+from paddle2trt_runtime.dtypes import Array
 
 VIEWS = ("SHUFFLE", "SLICE", "CAST", "IDENTITY")
 WINDOW_SLOTS = {"SLICE": (1, 2, 3)}  # TensorRT 8 computes a slice's start and step on the host too
@@ -60,6 +63,24 @@ class Flow:
     def made_by(self, tensor: NetworkTensor | None, layer_type: str) -> Layer | None:
         source = self.producer.get(tensor) if tensor else None
         return source if source and source.type == layer_type else None
+
+    def constant(self, tensor: NetworkTensor) -> Array | None:
+        """Return the numbers of a tensor that a constant layer makes, in its shape."""
+        source = self.made_by(tensor, "CONSTANT")
+        return np.reshape(source.attrs["weights"], source.attrs["shape"]) if source else None
+
+    def data_readers(self, tensor: NetworkTensor) -> list[Layer]:
+        """Return the layers that read more of `tensor` than its shape."""
+        return [layer for layer in self.readers[tensor] if layer.type != "SHAPE"]
+
+    def only_reader(self, tensor: NetworkTensor) -> Layer | None:
+        readers = self.data_readers(tensor)
+        return readers[0] if len(readers) == 1 else None
+
+    def is_returned(self, tensor: NetworkTensor) -> bool:
+        """Say whether an output is a copy of `tensor`. Every output is made by an identity."""
+        copies = (layer for layer in self.readers[tensor] if layer.type == "IDENTITY")
+        return any(not self.readers[layer.outputs[0]] for layer in copies)
 
 
 def _is_small(tensor: NetworkTensor) -> bool:

@@ -40,10 +40,10 @@ def requantizations(flow: Flow) -> Iterator[Layer]:
     """
     for layer in flow.of_type("QUANTIZE"):
         source = layer.operands[0]
-        if _is_relu(relu := flow.producer.get(source)) and len(_readers(flow, source)) > 1:
+        if _is_relu(relu := flow.producer.get(source)) and len(flow.data_readers(source)) > 1:
             source = cast(Layer, relu).operands[0]
-        restored = (one.outputs[0] for one in _readers(flow, layer.outputs[0]))
-        after = {one.type for x in restored for one in _readers(flow, x)}
+        restored = (one.outputs[0] for one in flow.data_readers(layer.outputs[0]))
+        after = {one.type for x in restored for one in flow.data_readers(x)}
         if flow.made_by(source, "DEQUANTIZE") and after.intersection(POINTWISE):
             yield layer
 
@@ -69,11 +69,12 @@ def lost_roundings(flow: Flow) -> Iterator[tuple[Layer, Layer]]:
     """
     for layer in flow.of_type("CONVOLUTION"):
         channels = (layer.operands[0].shape or (0, 0))[1] // layer.attrs["num_groups"]
-        quantize = _only_reader(flow, layer) if _is_int8(flow, layer) else None
+        quantize = flow.only_reader(layer.outputs[0]) if _is_int8(flow, layer) else None
         if channels <= INT8_GROUP or quantize is None or quantize.type != "QUANTIZE":
             continue
-        if (restore := _only_reader(flow, quantize)) and _is_requantized(flow, restore.outputs[0]):
-            after = _only_reader(flow, restore)
+        restore = flow.only_reader(quantize.outputs[0])
+        if restore and _is_requantized(flow, restore.outputs[0]):
+            after = flow.only_reader(restore.outputs[0])
             yield quantize, after if after and _is_relu(after) else restore
 
 
@@ -81,7 +82,7 @@ def _is_requantized(flow: Flow, tensor: NetworkTensor) -> bool:
     """Say whether all that reads `tensor` is one function of it alone, which is then quantized."""
     inside, exits = [tensor], set[Layer]()
     for x in inside:
-        for layer in _readers(flow, x):
+        for layer in flow.data_readers(x):
             own = all(one in inside or flow.made_by(one, "CONSTANT") for one in layer.operands)
             if not (own and layer.type in POINTWISE):
                 exits.add(layer)
@@ -92,7 +93,7 @@ def _is_requantized(flow: Flow, tensor: NetworkTensor) -> bool:
 
 
 def _is_quantized(flow: Flow, tensor: NetworkTensor) -> bool:
-    return any(_quantizes(flow, layer) for layer in _readers(flow, tensor))
+    return any(_quantizes(flow, layer) for layer in flow.data_readers(tensor))
 
 
 def _quantizes(flow: Flow, layer: Layer) -> bool:
@@ -108,20 +109,11 @@ def _is_relu(layer: Layer | None) -> bool:
     return layer is not None and layer.type == "ACTIVATION" and layer.attrs["type"] == "RELU"
 
 
-def _only_reader(flow: Flow, layer: Layer) -> Layer | None:
-    readers = _readers(flow, layer.outputs[0])
-    return readers[0] if len(readers) == 1 else None
-
-
-def _readers(flow: Flow, tensor: NetworkTensor) -> list[Layer]:
-    return [layer for layer in flow.readers[tensor] if layer.type != "SHAPE"]
-
-
 def _ends(flow: Flow, tensor: NetworkTensor) -> set[str]:
     """Return the types of the layers that read `tensor`, past any pointwise layers."""
     found, pending = set[Layer](), [tensor]
     while pending:
-        readers = set(_readers(flow, pending.pop())) - found
+        readers = set(flow.data_readers(pending.pop())) - found
         found |= readers
         pending += [layer.outputs[0] for layer in readers if layer.type in POINTWISE]
     return {layer.type for layer in found if layer.type not in POINTWISE}

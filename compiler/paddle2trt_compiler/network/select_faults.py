@@ -18,8 +18,7 @@ def broadcasting_selects(flow: Flow) -> Iterator[Layer]:
         (_, x, y), shape = layer.operands, layer.outputs[0].shape
         if shape is None or -1 in shape or x.shape == y.shape == shape:
             continue
-        sources = filter(None, (flow.made_by(side, "CONSTANT") for side in (x, y)))
-        data = [np.reshape(one.attrs["weights"], one.attrs["shape"]) for one in sources]
+        data = [one for one in map(flow.constant, (x, y)) if one is not None]
         if x is y or (len(data) == 2 and np.equal(*data).all() and _same_signs(*data)):
             yield layer
 

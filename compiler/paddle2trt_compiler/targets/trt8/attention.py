@@ -1,9 +1,9 @@
 """Folding self-attention's scale into its queries' weights, so that TensorRT 8.6 fuses it.
 
-With a dynamic batch, the builder takes its fused attention kernel only if the softmax reads the
-product of queries and keys as it is. Other attention keeps its scale. Masks and other head sizes
-are not fused anyway. Where the projections read different tensors, or the number of tokens varies,
-a build without the scale can take minutes, or fail.
+With a dynamic batch, a scale on the scores keeps the builder from its fused attention kernel.
+Other attention keeps its scale. Masked attention is not known to gain. Where the projections read
+different tensors, or the number of tokens varies, a build without the scale can take minutes, or
+fail.
 """
 
 from __future__ import annotations
@@ -13,9 +13,8 @@ import numpy as np
 from paddle2trt_compiler.network.description import Layer, NetworkTensor
 from paddle2trt_compiler.targets.network_rewriter import NetworkRewriter
 from paddle2trt_compiler.tensor.node import FLOAT16, FLOAT32
-from paddle2trt_runtime.dtypes import Array
 
-HEAD_SIZES = range(16, 65, 8)  # those that the fused kernel takes
+HEAD_SIZES = range(16, 65, 8)  # the fused kernel takes 16, 32, 40 and 64, and not 8, 26 or 128
 LEAST_SCALE = 2**-6  # a smaller one would bring the queries near underflow
 
 
@@ -28,7 +27,7 @@ def fold_scales(rewriter: NetworkRewriter) -> None:
 def _path_to_queries(rewriter: NetworkRewriter, softmax: Layer) -> list[Layer] | None:
     """Return the layers back to the queries' projection, if only a scale prevents the fusion."""
     scores = _path_to_matmul(rewriter, softmax.operands[0])
-    mixing = _only_reader(rewriter, softmax.outputs[0])
+    mixing = rewriter.only_reader(softmax.outputs[0])
     if not scores or not mixing or mixing.type != "MATRIX_MULTIPLY":
         return None
     tensors = *scores[-1].operands, mixing.operands[1]
@@ -46,15 +45,15 @@ def _path_to_queries(rewriter: NetworkRewriter, softmax: Layer) -> list[Layer] |
 def _path_to_matmul(rewriter: NetworkRewriter, tensor: NetworkTensor) -> list[Layer]:
     """Return the fp16 shuffles, biases and scales that serve only `tensor`, and their matmul."""
     path = []
-    while (layer := rewriter.producer.get(tensor)) and _only_reader(rewriter, tensor):
-        if layer in rewriter.fp32_layers:
+    while (layer := rewriter.producer.get(tensor)) and (reader := rewriter.only_reader(tensor)):
+        if layer in rewriter.fp32_layers or reader.operands.count(tensor) > 1:
             break
         path.append(layer)
         if layer.type == "MATRIX_MULTIPLY":
             return path
-        biases = layer.type == "ELEMENTWISE" and layer.attrs["op"] == "SUM"
-        affine = _scale(rewriter, layer) or (biases and _constant(rewriter, layer) is not None)
-        if not affine and layer.type != "SHUFFLE":
+        adds = layer.type == "ELEMENTWISE" and layer.attrs["op"] == "SUM"
+        is_bias = adds and rewriter.made_by(layer.operands[1], "CONSTANT")
+        if not (is_bias or _scale(rewriter, layer) or layer.type == "SHUFFLE"):
             break
         tensor = layer.operands[0]
     return []
@@ -62,13 +61,13 @@ def _path_to_matmul(rewriter: NetworkRewriter, tensor: NetworkTensor) -> list[La
 
 def _fold(rewriter: NetworkRewriter, path: list[Layer]) -> None:
     scales = [(layer, scale) for layer in path if (scale := _scale(rewriter, layer))]
-    if len(scales) != 1 or (weights := _constant(rewriter, path[-1])) is None:
+    if len(scales) != 1 or (weights := rewriter.constant(path[-1].operands[1])) is None:
         return
     ((scaling, scale),) = scales
     if not LEAST_SCALE <= scale < 1 or np.abs(weights).max() * scale < np.finfo(FLOAT16).tiny:
         return
     for layer in path[path.index(scaling) + 1 :]:
-        if layer.type != "SHUFFLE" and (data := _constant(rewriter, layer)) is not None:
+        if layer.type != "SHUFFLE" and (data := rewriter.constant(layer.operands[1])) is not None:
             scaled = rewriter.emitter.constant(data.astype(FLOAT32) * scale, data.dtype, FLOAT16)
             rewriter.emitter.finish_layers(layer.name.rpartition(":")[0], None)
             rewriter.redirect(layer.operands[1], scaled, [layer])  # others may share the old one
@@ -78,18 +77,7 @@ def _fold(rewriter: NetworkRewriter, path: list[Layer]) -> None:
 def _scale(rewriter: NetworkRewriter, layer: Layer) -> float:
     """Return the number by which `layer` multiplies its first operand, or else 0."""
     name = layer.attrs["op"] if layer.type == "ELEMENTWISE" else None
-    data = _constant(rewriter, layer) if name in ("PROD", "DIV") else None
+    data = rewriter.constant(layer.operands[1]) if name in ("PROD", "DIV") else None
     if data is None or data.size != 1 or not data.any():
         return 0
     return float(data.item() if name == "PROD" else 1 / data.item())
-
-
-def _constant(rewriter: NetworkRewriter, layer: Layer) -> Array | None:
-    """Return the second operand of `layer`, if that is a constant."""
-    source = rewriter.made_by(layer.operands[1], "CONSTANT")
-    return source.attrs["weights"].reshape(source.attrs["shape"]) if source else None
-
-
-def _only_reader(rewriter: NetworkRewriter, tensor: NetworkTensor) -> Layer | None:
-    readers = [reader for reader in rewriter.readers[tensor] if reader.type != "SHAPE"]
-    return readers[0] if len(readers) == 1 and readers[0].operands.count(tensor) == 1 else None

@@ -13,10 +13,8 @@ PURE = ("ACTIVATION", "CAST", "ELEMENTWISE", "REDUCE", "SELECT", "SHUFFLE", "SLI
 
 def merge_duplicates(rewriter: NetworkRewriter) -> None:
     """Let the readers of an output's duplicates read the output's own tensor."""
-    ends = (one for one in rewriter.of_type("IDENTITY") if not rewriter.readers[one.outputs[0]])
-    outputs = {layer.operands[0] for layer in ends}
     for equals in _equal_tensors(rewriter):
-        if kept := next(filter(outputs.__contains__, equals), None):
+        if kept := next(filter(rewriter.is_returned, equals), None):
             for tensor in (tensor for tensor in equals if tensor is not kept):
                 rewriter.redirect(tensor, rewriter.raws[kept])
 

@@ -122,9 +122,7 @@ def _reduces_a_square(shape: Shapes, layer: Layer, reader: Layer) -> bool:
 
 def _is_shared_output(flow: Flow, tensor: NetworkTensor) -> bool:
     """An output whose size the data decides can be garbage in a first run, if layers read it."""
-    readers = [reader for reader in flow.readers[tensor] if reader.type != "SHAPE"]
-    ends = (one.type == "IDENTITY" and not flow.readers[one.outputs[0]] for one in readers)
-    return len(readers) > 1 and any(ends)
+    return len(flow.data_readers(tensor)) > 1 and flow.is_returned(tensor)
 
 
 def _merges_extremes(first: list[float], second: list[float]) -> bool:
@@ -219,6 +217,5 @@ def _is_linear_layer(flow: Flow, shape: Shapes, layer: Layer) -> bool:
         reader.attrs.get("op") == "SUM"
         and flow.made_by(reader.operands[-1], "CONSTANT")
         and is_row(shape(reader.operands[-1]), shape(result))
-        for reader in flow.readers[result]
-        if reader.type != "SHAPE"
+        for reader in flow.data_readers(result)
     )
